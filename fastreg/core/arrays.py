@@ -1,0 +1,82 @@
+"""Small array-API helpers that the whole package shares."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from array_api_compat import (
+    array_namespace,
+    is_cupy_array,
+    is_jax_array,
+    is_jax_namespace,
+    is_torch_array,
+)
+
+# No static type covers NumPy, CuPy, JAX, PyTorch, wide numbers and symbols at once.
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+def device_of(array: Array) -> Any:
+    """Where to make an array that will meet `array`. JAX places uncommitted arrays itself."""
+    return None if is_jax_array(array) else array.device
+
+
+def beside(xp: Namespace, host: np.ndarray, like: Array) -> Array:
+    """A host array of constants, on the device of `like`."""
+    return xp.asarray(host, device=device_of(like))
+
+
+def indicator(xp: Namespace, condition: Array, like: Array) -> Array:
+    """One where `condition` holds and zero elsewhere, in the floating type of `like`."""
+    return xp.astype(condition, like.dtype)
+
+
+def join(xp: Namespace, blocks: Sequence[Array]) -> Array:
+    """Concatenate along the last axis, broadcasting the others."""
+    if len(blocks) == 1:
+        return blocks[0]
+    leading = np.broadcast_shapes(*(tuple(block.shape[:-1]) for block in blocks))
+    return xp.concat([xp.broadcast_to(b, (*leading, b.shape[-1])) for b in blocks], axis=-1)
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def squared_norm(xp: Namespace, vector: Array) -> Array:
+    return xp.sum(vector * vector, axis=-1)
+
+
+def nonnegative(xp: Namespace, value: Array) -> Array:
+    """Clamp a sum of squares that rounding has pushed below zero. NaN stays."""
+    return xp.where(value < 0.0, 0.0, value)
+
+
+def nonzero(xp: Namespace, value: Array) -> Array:
+    """One in place of zero, for a divisor whose quotient is zero or unused there."""
+    return xp.where(value == 0.0, 1.0, value)
+
+
+def namespace_of(array: Array) -> Namespace:
+    return np if isinstance(array, np.ndarray | np.generic) else array_namespace(array)
+
+
+def is_traced(array: Array) -> bool:
+    """Whether JAX is tracing the array, so that its values cannot be looked at."""
+    return is_jax_array(array) and isinstance(array, sys.modules["jax"].core.Tracer)
+
+
+def to_host(array: Array) -> np.ndarray:
+    if is_torch_array(array):
+        array = array.detach().cpu()
+    elif is_cupy_array(array):
+        array = array.get()
+    return np.asarray(array)
+
+
+def full_matmul(xp: Namespace, a: Array, b: Array) -> Array:
+    """`a @ b` outside an engine. JAX would round float32 to TF32 on recent GPUs."""
+    return xp.matmul(a, b, precision="highest") if is_jax_namespace(xp) else a @ b

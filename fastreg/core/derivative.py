@@ -1,0 +1,5 @@
+"""How a plan's results change with its data."""
+
+
+class Derivative:
+    """A model's closed-form derivatives, for the engines that differentiate."""

@@ -1,0 +1,67 @@
+"""Student's t tail as straight-line arithmetic, so that it compiles like any other step.
+
+With a = df/2, x = df/(df + t²) and y = 1 - x, the two-sided tail is the incomplete beta function
+I_x(a, 1/2). Near the centre a power series gives its complement. Further out, Gauss's continued
+fraction for 2F1(1/2, 1; a + 1; -x/y) gives the tail itself. All terms of both are positive.
+"""
+
+import math
+
+from fastreg.core.arrays import Array, Namespace
+
+_SERIES_TERMS = 40
+_FRACTION_TERMS = 32
+_GAMMA_SHIFT = 10
+
+
+def t_tail(xp: Namespace, t: Array, df: Array, *, log: bool = False) -> Array:
+    """P(|T| > |t|), or its logarithm, which never underflows."""
+    a = 0.5 * df
+    root = xp.abs(t) / xp.sqrt(df)
+    odds = root * root  # y / x
+    central = (t * t < 9.0) & (odds < 1 / 3)
+    huge = root > 1e100  # its square may overflow, and 1 + odds is odds
+    log_x = -xp.log1p(xp.where(huge, root, odds)) * xp.where(huge, 2.0, 1.0)
+    y = xp.where(huge, 1.0, odds / (1.0 + odds))
+
+    ratio, correction = _gamma_ratio(xp, a)
+    exponent = a * log_x + correction
+    scale = ratio * xp.sqrt(y) / math.sqrt(math.pi)
+    factor = scale * xp.where(central, 2.0 * _series(a, y), _fraction(a, 1.0 / odds) / (a * y))
+    value = xp.exp(exponent) * factor
+    if log:
+        return xp.where(central, xp.log1p(-value), exponent + xp.log(factor))
+    return xp.where(central, 1.0 - value, value)
+
+
+def _gamma_ratio(xp: Namespace, a: Array) -> tuple[Array, Array]:
+    """Γ(a + 1/2) / Γ(a) as `ratio * exp(correction)`, by Stirling's series at a larger a."""
+    above = below = 1.0
+    for step in range(_GAMMA_SHIFT):
+        above, below = above * (a + step), below * (a + (step + 0.5))
+    inverse = 1.0 / (a + _GAMMA_SHIFT)
+    series: Array = 0.0
+    for coefficient in (691 / 180224, -31 / 18432, 17 / 14336, -1 / 640, 1 / 192, -1 / 8):
+        series = series * (inverse * inverse) + coefficient
+    return xp.sqrt(a + _GAMMA_SHIFT) * above / below, series * inverse
+
+
+def _series(a: Array, y: Array) -> Array:
+    """2F1(a + 1/2, 1; 3/2; y)."""
+    total: Array = 1.0
+    for n in reversed(range(_SERIES_TERMS)):
+        total = 1.0 + (a * y + (n + 0.5) * y) * (1 / (n + 1.5)) * total
+    return total
+
+
+def _fraction(a: Array, z: Array) -> Array:
+    """2F1(1/2, 1; a + 1; -z), from the last term backwards, with no division per term."""
+    unit = 1.0 / (a + _FRACTION_TERMS)  # keeps the recurrence in range
+    z = z * unit
+    top: Array = 0.0
+    bottom: Array = 1.0
+    for n in range(_FRACTION_TERMS, 0, -1):
+        shift = (n - 1) / 2
+        numerator = (0.5 * n) * z * ((a + shift) * unit if n > 1 else 1.0)
+        top, bottom = numerator * bottom, (a + n) * unit * bottom + top
+    return bottom / (bottom + top)

@@ -1,0 +1,130 @@
+"""Where models, layouts and engines meet.
+
+A model hands an engine a `Plan` of pure `Step`s, and a layout hands it `Rows`. Neither knows how
+the engine runs them, and no engine knows a model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.derivative import Derivative
+from fastreg.core.precision import Precision
+
+Data: TypeAlias = Mapping[str, Array]
+"""Rows by column name, each (..., rows, width). Any Boolean "present" is False on padding."""
+
+State: TypeAlias = Mapping[str, Array]
+"""Values per fit, by name, each (..., *its own shape)."""
+
+
+class Products(NamedTuple):
+    """Asks for `left.mT @ right`: the sum over rows of their outer products."""
+
+    left: Array
+    right: Array
+    symmetric: bool = False
+
+
+class Step:
+    """One pass over each fit's rows. Subclasses are frozen dataclasses: kernels are cached by them.
+
+    The methods are pure array-API code that never branches on values, because they run on symbols
+    as well as on arrays.
+    """
+
+    whole_fit: ClassVar[bool] = False
+    """Whether `row` combines rows, and so needs all of a fit's rows at once, as arrays."""
+
+    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
+        """Values per row, and a mask. The first row selected, or zeros, becomes state["anchor"]."""
+        return None
+
+    def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
+        """Terms (..., rows, width) to be summed over rows: all ordinary, or all wide."""
+        return {}
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        """The entries of the state that this step adds or replaces."""
+        raise NotImplementedError
+
+
+class Stage(NamedTuple):
+    """Steps to run in order: on every fit, or on those whose state[where] is true."""
+
+    steps: tuple[Step, ...]
+    where: str | None = None
+
+
+SHARED = "shared."
+
+
+class Plan(NamedTuple):
+    """All that a model hands an engine."""
+
+    stages: tuple[Stage, ...]
+    results: tuple[str, ...]
+    """The entries of the final state to return. Floating ones take the result's precision."""
+    precision: Precision = Precision()
+    width: int = 1
+    """About how many columns the steps take moments of. Engines size their chunks by it."""
+    shared: Plan | None = None
+    """Run first, once per design, without column "y". Its results enter the state under the
+    prefix `SHARED`, and stand in for this plan's results wherever no step writes those."""
+    derivative: Derivative | None = None
+
+    def unrounded(self) -> Plan:
+        """The same plan, with its results left in the working precision."""
+        return self._replace(precision=replace(self.precision, result=self.precision.work))
+
+
+class Ranges(NamedTuple):
+    """The run of rows that each fit uses, as host integers. Runs may overlap."""
+
+    start: np.ndarray  # broadcasts against the batch
+    length: np.ndarray
+    order: np.ndarray | None = None  # if given, the runs index this, and it indexes the rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    """All that a layout hands an engine.
+
+    Each column is a tuple of blocks (..., rows, width) that lie side by side. They keep their own
+    types and strides, and have the same number of batch axes, which broadcast.
+    """
+
+    columns: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)
+    ranges: Ranges | None = None
+    spread_over: tuple[int, ...] = ()  # a batch shape to broadcast with, when state varies too
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        return [block for blocks in self.columns.values() for block in blocks]
+
+    @cached_property
+    def batch_shape(self) -> tuple[int, ...]:
+        shapes = {tuple(block.shape[:-2]) for block in self.blocks}
+        if self.spread_over:
+            shapes.add(self.spread_over)
+        if self.ranges is not None:
+            shapes.add(self.ranges.start.shape)
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        return {name: sum(b.shape[-1] for b in blocks) for name, blocks in self.columns.items()}
+
+    @property
+    def length(self) -> int:
+        return self.blocks[0].shape[-2] if self.blocks else 0
+
+    def without_response(self) -> Rows:
+        kept = {name: b for name, b in self.columns.items() if name not in ("y", "y.mask")}
+        return Rows(kept, self.ranges)
