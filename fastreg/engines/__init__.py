@@ -1,0 +1,54 @@
+"""How steps run. An engine takes a `Plan` and `Rows`, and names no model."""
+
+import numpy as np
+from array_api_compat import (
+    is_cupy_namespace,
+    is_jax_namespace,
+    is_numpy_namespace,
+    is_torch_namespace,
+)
+
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Plan, Rows, Stage, State, Step
+from fastreg.engines import chunks, functional, gathered
+
+
+def run(
+    xp: Namespace,
+    plan: Plan,
+    rows: Rows,
+    given: State | None = None,
+    *,
+    portable: bool = False,
+    progress: bool | None = False,
+) -> dict[str, Array]:
+    """The plan's results, each (*batch, *its own shape), from the best engine for `xp`."""
+    given = given or {}
+    if is_numpy_namespace(xp) and not portable:
+        from fastreg.engines.cpu.sweep import sweep
+
+        return chunks.run(xp, sweep, plan, rows, given, progress=progress)
+    if is_numpy_namespace(xp) or is_cupy_namespace(xp):
+        return chunks.run(xp, gathered.sweep, plan, rows, given, progress=progress)
+    if is_jax_namespace(xp):
+        from fastreg.engines.jax import run as run_on_jax
+
+        return run_on_jax(plan, rows, given, portable=portable)
+    if is_torch_namespace(xp):
+        from fastreg.engines.torch import run as run_on_torch
+
+        return run_on_torch(xp, plan, rows, given, progress=progress)
+    return functional.run(xp, plan, rows, given)
+
+
+def apply(xp: Namespace, step: Step, given: State, shape: tuple[int, ...], bits: int = 64) -> Array:
+    """The "value" of a step that has only a finish, over a batch of this shape.
+
+    On NumPy it is fused, so it needs no temporaries.
+    """
+    if xp is np:
+        plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
+        return run(xp, plan, Rows(spread_over=shape), given)["value"]
+    with np.errstate(all="ignore"):
+        return step.finish(xp, {}, given)["value"]

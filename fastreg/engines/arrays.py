@@ -1,0 +1,79 @@
+"""Run one step as array operations."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.wide import Wide, WideNamespace, widen
+from fastreg.engines.tracing import ANCHOR, LazyState, Signature, Slot
+
+_BLOCK = 512  # rows in one plain sum: rounding errors grow with it
+
+
+def sweep(xp: Namespace, step: Step, slabs: Callable[[], Iterable[Data]], state: State) -> State:
+    """`slabs()` gives the fits' rows in one or more consecutive parts."""
+    anchor = _first_anchor(xp, step, slabs())
+    if anchor is not None:
+        state = ChainMap({ANCHOR: anchor}, state)  # type: ignore[arg-type]
+    sums: dict[str, Array] = {}
+    for data in slabs():
+        for name, term in step.row(xp, data, state).items():
+            total = _total(xp, term)
+            sums[name] = sums[name] + total if name in sums else total
+    return step.finish(xp, sums, state)
+
+
+@lru_cache(maxsize=512)
+def output_slots(signature: Signature) -> dict[str, Slot]:
+    """What a step writes, learnt by running it on no fits."""
+    slots = dict(signature.slots)
+    dtypes = {"f": np.float64, "b": np.bool, "i": np.int8}
+    state = LazyState(
+        slots, lambda name: np.empty((0, *slots[name].shape), dtypes[slots[name].kind])
+    )
+    data = {name: np.empty((0, 1, width)) for name, width in signature.widths}
+    outputs = sweep(np, signature.step, lambda: [data], state)
+    return {name: Slot(value.shape[1:], value.dtype.kind) for name, value in outputs.items()}
+
+
+def _first_anchor(xp: Namespace, step: Step, slabs: Iterable[Data]) -> Array | None:
+    anchor = found = None
+    for data in slabs:
+        if (candidates := step.anchor(xp, data)) is None:
+            return None
+        values, usable = candidates
+        here = xp.any(usable, axis=-2)
+        if values.shape[-2] == 0:
+            return xp.sum(values, axis=-2)
+        first = xp.argmax(xp.astype(usable, xp.int8), axis=-2, keepdims=True)
+        values, first = xp.broadcast_arrays(values, first)
+        row = xp.take_along_axis(values, first[..., :1, :], axis=-2)[..., 0, :]
+        row = xp.where(here, row, 0.0)
+        anchor = row if anchor is None else xp.where(found, anchor, row)
+        found = here if found is None else found | here
+    return anchor
+
+
+def _total(xp: Namespace, term: Any) -> Array:
+    """Sum over rows, a block at a time."""
+    factors: tuple[Array, ...] = term[:2] if isinstance(term, Products) else (term,)
+    if any(isinstance(factor, Wide) for factor in factors):
+        xp, factors = WideNamespace(xp), tuple(widen(xp, factor) for factor in factors)
+    blocks = factors[0].shape[-2] // _BLOCK
+    if blocks < 2:
+        return _plain_total(xp, *factors)
+    end = blocks * _BLOCK
+    stacked = [
+        xp.reshape(f[..., :end, :], (*f.shape[:-2], blocks, _BLOCK, f.shape[-1])) for f in factors
+    ]
+    rest = _plain_total(xp, *(factor[..., end:, :] for factor in factors))
+    return xp.sum(_plain_total(xp, *stacked), axis=-1 - len(factors)) + rest
+
+
+def _plain_total(xp: Namespace, left: Array, right: Array | None = None) -> Array:
+    return xp.sum(left, axis=-2) if right is None else left.mT @ right

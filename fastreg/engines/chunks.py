@@ -1,0 +1,159 @@
+"""Run a plan on mutable arrays, a chunk of fits at a time, so that temporaries stay small."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from fastreg.core.arrays import Array, DType, Namespace
+from fastreg.core.seams import SHARED, Plan, Rows, State, Step
+from fastreg.engines.arrays import output_slots
+from fastreg.engines.progress import Progress
+from fastreg.engines.tracing import Signature, Slot
+
+CHUNK_BYTES = 64 << 20
+
+
+class Chunk:
+    """Consecutive fits of a batch, in C order, and their state."""
+
+    def __init__(self, batch: Batch, first: int, count: int) -> None:
+        self.batch, self.first, self.count = batch, first, count
+        self.fields: dict[str, Array] = {}
+        """What steps have written, each contiguous and (count, *its own shape)."""
+        self.slots = dict(batch.given_slots)
+
+    def signature(self, step: Step, *, padded: bool) -> Signature:
+        widths = tuple(self.batch.rows.widths.items())
+        return Signature(step, widths, tuple(self.slots.items()), padded)
+
+    def make_room(self, signature: Signature) -> dict[str, Array]:
+        """The fields that a step is about to write, added if they are new."""
+        batch, slots = self.batch, output_slots(signature)
+        for name, slot in slots.items():
+            if name in self.fields:
+                continue
+            self.slots[name] = slot
+            if name in batch.plan.results:
+                self.fields[name] = batch.result(name, slot)[self.first : self.first + self.count]
+            else:
+                self.fields[name] = batch.empty(self.count, slot, batch.work_dtype)
+        return {name: self.fields[name] for name in slots}
+
+
+Sweep: TypeAlias = Callable[[Step, Chunk, "Array | None"], None]
+"""Runs a step on the chunk's fits at these positions, or on all of them."""
+
+
+class Batch:
+    """One run of a plan. Results are written straight to their final arrays."""
+
+    def __init__(
+        self, xp: Namespace, plan: Plan, rows: Rows, given: State, out: State | None = None
+    ) -> None:
+        self.xp, self.plan, self.rows, self.given = xp, plan, rows, given
+        self.shape = rows.batch_shape
+        self.size = math.prod(self.shape)
+        self.device = (rows.blocks or list(given.values()))[0].device
+        self.work_dtype, self.result_dtype = (
+            xp.float64 if bits == 64 else xp.float32
+            for bits in (plan.precision.work, plan.precision.result)
+        )
+        self.given_slots = {
+            name: Slot(
+                tuple(value.shape[len(self.shape) :]), "b" if value.dtype == xp.bool else "f"
+            )
+            for name, value in given.items()
+        }
+        self._out = out or {}
+        self._results: dict[str, Array] = {}
+
+    def empty(self, count: int, slot: Slot, floating: DType) -> Array:
+        dtype = floating if slot.kind == "f" else self.xp.bool if slot.kind == "b" else self.xp.int8
+        return self.xp.empty((count, *slot.shape), dtype=dtype, device=self.device)
+
+    def result(self, name: str, slot: Slot) -> Array:
+        """The flat array of one result, begun from its shared values if there are any."""
+        if name not in self._results:
+            if name in self._out:
+                flat = self._out[name].reshape((self.size, *slot.shape))
+            else:
+                flat = self.empty(self.size, slot, self.result_dtype)
+            if SHARED + name in self.given:
+                flat.reshape((*self.shape, *slot.shape))[...] = self.given[SHARED + name]
+            self._results[name] = flat
+        return self._results[name]
+
+    def results(self) -> dict[str, Array]:
+        return {name: self._shaped(name) for name in self.plan.results}
+
+    def chunk_size(self, chunk_bytes: int) -> int:
+        """How many fits' temporaries take about so many bytes."""
+        ranges = self.rows.ranges
+        length = self.rows.length if ranges is None else int(ranges.length.mean())
+        # The moments, once per fit and once more for each piece of a long one.
+        per_fit = 16 * (self.plan.width + 1) ** 2 * (1 + length // 2048)
+        return max(1, chunk_bytes // per_fit)
+
+    def _shaped(self, name: str) -> Array:
+        if name in self._out:
+            self.result(name, Slot(tuple(self._out[name].shape[len(self.shape) :]), "f"))
+        if name in self._results:
+            flat = self._results[name]
+            return flat.reshape((*self.shape, *flat.shape[1:]))
+        shared = self.given[SHARED + name]
+        if shared.dtype == self.work_dtype:
+            shared = self.xp.astype(shared, self.result_dtype, copy=False)
+        return self.xp.broadcast_to(shared, (*self.shape, *shared.shape[len(self.shape) :]))
+
+
+def run(
+    xp: Namespace,
+    sweep: Sweep,
+    plan: Plan,
+    rows: Rows,
+    given: State,
+    *,
+    out: State | None = None,
+    progress: bool | None = False,
+    chunk_bytes: int = CHUNK_BYTES,
+) -> dict[str, Array]:
+    """The plan's results, each (*batch, *its own shape), in the contiguous arrays `out` if given.
+
+    Entries of `given` have as many batch axes as `rows`, and broadcast against them.
+    """
+    if plan.shared is not None:
+        shared = run(xp, sweep, plan.shared.unrounded(), rows.without_response(), {})
+        given = {**given, **{SHARED + name: value for name, value in shared.items()}}
+    batch = Batch(xp, plan, rows, given, out)
+    step_size = batch.chunk_size(chunk_bytes) if batch.size > 1 else 1
+    with Progress(batch.size, progress) as bar:
+        for first in range(0, max(batch.size, 1), step_size):
+            chunk = Chunk(batch, first, min(step_size, batch.size - first))
+            _run_stages(chunk, sweep)
+            bar.advance(chunk.count)
+    return batch.results()
+
+
+def _run_stages(chunk: Chunk, sweep: Sweep) -> None:
+    for steps, where in chunk.batch.plan.stages:
+        fits = None
+        if where is not None:
+            fits = chunk.batch.xp.nonzero(chunk.fields[where])[0]
+            if fits.shape[0] == 0:
+                continue
+        for step in steps:
+            sweep(step, chunk, fits)
+
+
+def row_ranges(chunk: Chunk, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row and the number of rows of the fits at these positions, on the host."""
+    batch, ranges = chunk.batch, chunk.batch.rows.ranges
+    if ranges is None:
+        return np.zeros(len(fits), np.int64), np.full(len(fits), batch.rows.length, np.int64)
+    index = np.unravel_index(chunk.first + fits, batch.shape)
+    start, length = (np.broadcast_to(a, batch.shape)[index] for a in (ranges.start, ranges.length))
+    return start.astype(np.int64, copy=False), length.astype(np.int64, copy=False)

@@ -1,0 +1,33 @@
+"""Machine code on disk, so that a slow compilation happens once, and not in every process."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_DIGEST_BYTES = 32
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gave for this key before, or a new result. A useless folder costs only time."""
+    name = hashlib.sha256(key.encode()).hexdigest()
+    with suppress(OSError, RuntimeError):
+        stored = (_folder() / name).read_bytes()
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
+            return stored[_DIGEST_BYTES:]
+    code = make()
+    with suppress(OSError, RuntimeError):
+        folder = _folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.replace(file.name, folder / name)
+    return code
+
+
+def _folder() -> Path:
+    if chosen := os.environ.get("FASTREG_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fastreg"

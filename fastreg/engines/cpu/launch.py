@@ -1,0 +1,100 @@
+"""Describe a chunk's arrays to a kernel, and run it on the worker threads."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.engines.chunks import Chunk
+from fastreg.engines.cpu import machine
+from fastreg.engines.cpu.kernel import Spec, compiled
+from fastreg.engines.cpu.memory import Operand
+from fastreg.engines.strides import merge_batch_axes
+from fastreg.engines.threads import for_each, get_num_threads
+from fastreg.engines.tracing import Program
+
+_PREFETCH_BYTES = 2048
+_MIN_WORK, _MAX_WORK = 1 << 20, 1 << 26  # products in one call: worth a thread, and soon over
+
+
+class Tasks(NamedTuple):
+    """The work for the lanes, as int64 tables. Without them, task i is all of the i-th fit."""
+
+    size: int
+    fits: np.ndarray | None = None
+    start: np.ndarray | None = None
+    length: np.ndarray | None = None
+
+
+def launch(program: Program, chunk: Chunk, tasks: Tasks, outputs: dict[str, np.ndarray]) -> None:
+    batch, host = chunk.batch, machine.host()
+    rows, axes = batch.rows, len(batch.shape)
+    columns = rows.columns.items() if program.reads_rows else ()
+    strided = [(name, block) for name, blocks in columns for block in blocks]
+    blocks = len(strided)
+    fields = {}
+    for name in program.reads:
+        if name in chunk.fields:
+            fields[name] = chunk.fields[name]
+        else:
+            strided.append((name, _as_row(batch.given[name], axes)))
+
+    order = rows.ranges.order if rows.ranges is not None and tasks.start is not None else None
+    length = rows.length if tasks.length is None else int(tasks.length.mean()) + 1
+    sizes, batch_strides = merge_batch_axes(batch.shape, [(a.shape, a.strides) for _, a in strided])
+    tables = [0 if t is None else _address(t) for t in (*tasks[1:], order)]
+    arguments = [chunk.first, rows.length, *tables, *sizes]
+    operands = []
+    for (name, array), strides in zip(strided, batch_strides, strict=True):
+        (row_stride, column_stride), width = array.strides[-2:], array.shape[-1]
+        adjacent = width <= 1 or column_stride == array.itemsize
+        compact = row_stride == width * array.itemsize
+        operands.append(Operand(name, array.dtype, width, adjacent, compact, not any(strides)))
+        task_stride = strides[-1] if tasks.start is None else length * row_stride
+        ahead = _prefetch(host.lanes * task_stride, row_stride, length)
+        arguments += [_address(array), *strides, row_stride, column_stride, *ahead]
+    arguments += map(_address, (*fields.values(), *outputs.values()))
+
+    flags = tasks.fits is not None, tasks.start is not None, order is not None
+    spec = Spec(
+        host, program, len(sizes), *flags,
+        tuple(operands[:blocks]), tuple(operands[blocks:]), _records(fields), _records(outputs),
+    )  # fmt: skip
+    kernel, scratch_bytes = compiled(spec)
+    table = np.array(arguments, dtype=np.int64)
+    step = _tasks_per_call(tasks.size, program.cost(length), host.lanes)
+
+    def call(first: int) -> None:
+        scratch = np.empty(scratch_bytes + 64, dtype=np.uint8)
+        kernel(
+            _address(table), (_address(scratch) + 63) & -64, first, min(first + step, tasks.size)
+        )
+
+    for_each(call, range(0, tasks.size, step))
+
+
+def _tasks_per_call(tasks: int, cost: int, lanes: int) -> int:
+    total = tasks * cost
+    work = _MIN_WORK if total <= _MIN_WORK else max(_MIN_WORK, total // (4 * get_num_threads()))
+    return -(-min(work, _MAX_WORK) // (cost * lanes)) * lanes
+
+
+def _prefetch(tile_stride: int, row_stride: int, length: int) -> tuple[int, int]:
+    """How far ahead of a tile to start prefetching, and how far to move for each of its rows."""
+    if abs(tile_stride) <= abs(row_stride):  # the rows are the outer axis
+        return 128, row_stride
+    return tile_stride * -(-_PREFETCH_BYTES // abs(tile_stride)), tile_stride // max(length, 1)
+
+
+def _as_row(value: np.ndarray, axes: int) -> np.ndarray:
+    """An entry of the state, as one row of adjacent values per fit."""
+    row = value.reshape((*value.shape[:axes], 1, math.prod(value.shape[axes:])))
+    return row if row.shape[-1] <= 1 or row.strides[-1] == row.itemsize else row.copy()
+
+
+def _records(arrays: dict[str, np.ndarray]) -> tuple[Operand, ...]:
+    return tuple([Operand(name, a.dtype, a.size // len(a)) for name, a in arrays.items()])
+
+
+def _address(array: np.ndarray) -> int:
+    return array.ctypes.data

@@ -1,0 +1,170 @@
+"""Print the loops that add up a step's products over the rows.
+
+A tile has more sums than the processor has registers. The loop that reads the rows keeps a first
+group of them, and buffers a block of rows in cache; each further group then makes its own pass
+over that buffer. Adding a block at a time also keeps rounding errors from growing with the rows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from fastreg.engines.cpu.elementary import log, split
+from fastreg.engines.cpu.machine import Machine
+from fastreg.engines.cpu.printer import Printer
+from fastreg.engines.cpu.rows import Invariants, Row, TileRows
+from fastreg.engines.cpu.scratch import Scratch
+from fastreg.engines.symbols import Graph
+from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add
+
+_BUFFER_BYTES = 16 << 10
+_Pattern = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
+
+
+class Summation:
+    def __init__(self, machine: Machine, scratch: Scratch, trace: RowTrace) -> None:
+        self._machine, self._scratch, self._trace = machine, scratch, trace
+        self._first = scratch.starts[SUMS]
+        self._functions: dict[tuple[_Pattern, tuple[int, ...]], tuple[str, str]] = {}
+
+        products = trace.products
+        self._logs = [i for i, (left, right) in enumerate(products) if _is_log(left, right)]
+        rest = [i for i in range(len(products)) if i not in self._logs]
+        capacity = (machine.registers * 3 // 4) // trace.halves**2
+        # Reading a row takes registers too, so that loop keeps only a few of many sums.
+        cut = len(rest) if len(rest) < capacity else min(len(rest) % capacity, capacity * 3 // 4)
+        self._direct = rest[:cut]
+        self._groups = [rest[i : i + capacity] for i in range(cut, len(rest), capacity)]
+
+        factors = {s for group in self._groups for i in group for n in products[i] for s in n}
+        self._buffered = {s: i for i, s in enumerate(sorted(factors, key=lambda s: s.index))}
+        row_bytes = 8 * machine.lanes * max(1, len(factors))
+        self._block = min(128, max(32, _BUFFER_BYTES // row_bytes))
+        self._buffer = scratch.reserve(self._block * len(factors))
+
+    def functions(self) -> list[str]:
+        return [text for _, text in self._functions.values()]
+
+    def print(self, p: Printer, rows: TileRows, invariants: Invariants) -> None:
+        for i in p.each(self._trace.size):
+            p.store(p.number(0.0), p.add(self._first, i))
+        with p.loop(0, rows.length, self._block) as block:
+            count = p.pick("min", p(f"sub i64 {rows.length}, {block.at}"), self._block)
+            # Every pass prefetches its share, so that memory is busy while the arithmetic runs.
+            streams, groups = rows.streams(block.at), self._groups
+            lent = min(len(groups), len(streams) * 2 // 3 + 1, len(streams))
+            shares = {i * len(groups) // lent: streams.pop() for i in range(lent)}
+
+            def read(index: str) -> Row:
+                for start, step in streams:
+                    p.prefetch(start, index, step)
+                row = rows.read(p.add(block.at, index))
+                invariants.restore(p, p.add(block.at, index), row)
+                return row
+
+            self._read_block(p, count, read)
+            for i, group in enumerate(groups):
+                self._call_group(p, group, count, shares.get(i, ("%scratch", "0")))
+
+    def _read_block(self, p: Printer, count: str, read: Callable[[str], Row]) -> None:
+        products, halves = self._trace.products, self._trace.halves
+        # A sum of logarithms is the logarithm of a product, kept as a mantissa and an exponent.
+        initial = [0.0] * halves * len(self._direct) + [1.0, 0.0] * len(self._logs)
+        with p.loop(0, count, carried=[p.number(value) for value in initial]) as loop:
+            row = read(loop.at)
+            buffer = p.offset("%scratch", p.multiply(loop.at, len(self._buffered)), p.vector)
+            for symbol, place in self._buffered.items():
+                p.store(row([symbol])[0], self._buffer + place, buffer)
+            carried, updated = iter(loop.carried), []
+            for i in self._direct:
+                total = [next(carried) for _ in range(halves)]
+                left, right = (_operands(row, n) for n in products[i])
+                updated += _apply(p, multiply_add, total, left, right)
+            for i in self._logs:
+                argument = row(products[i][1][0].args)
+                updated += _apply(p, _multiply_parts, [next(carried), next(carried)], argument)
+            loop.carried[:] = updated
+
+        carried = iter(loop.carried)
+        for i in self._direct:
+            self._flush(p, "%scratch", self._first + i, [next(carried) for _ in range(halves)])
+        for i in self._logs:
+            total = _apply(p, _log_of_parts, [next(carried), next(carried)])
+            self._flush(p, "%scratch", self._first + i, total)
+
+    def _call_group(
+        self, p: Printer, group: list[int], count: str, stream: tuple[str, str]
+    ) -> None:
+        """Groups that differ only by a shift of their factors share one function."""
+        sides = [
+            [[self._buffered[s] for s in self._trace.products[i][side]] for i in group]
+            for side in (0, 1)
+        ]
+        lowest = [min(map(min, side)) for side in sides]
+        lefts, rights = (
+            [tuple(at - low for at in n) for n in side]
+            for side, low in zip(sides, lowest, strict=True)
+        )
+        key = (tuple(zip(lefts, rights, strict=True)), tuple(i - group[0] for i in group))
+        if key not in self._functions:
+            name = f"@group{len(self._functions)}"
+            self._functions[key] = name, self._group_function(name, *key)
+        slots = [self._buffer + lowest[0], self._buffer + lowest[1], self._first + group[0]]
+        pointers = "".join(f"ptr {p.offset('%scratch', slot, p.vector)}, " for slot in slots)
+        prefetch = f"ptr {stream[0]}, i64 {stream[1]}"
+        p.do(f"call void {self._functions[key][0]}({pointers}i64 {count}, {prefetch})")
+
+    def _group_function(self, name: str, pattern: _Pattern, places: tuple[int, ...]) -> str:
+        halves = self._trace.halves
+        parameters = "ptr %left, ptr %right, ptr %sums, i64 %count, ptr %next, i64 %step"
+        p = Printer(self._machine.lanes, f"internal void {name}({parameters})")
+        with p.loop(0, "%count", carried=[p.number(0.0)] * halves * len(pattern)) as loop:
+            p.prefetch("%next", loop.at, "%step")
+            distance = p.multiply(loop.at, len(self._buffered))
+            rows = [p.offset(side, distance, p.vector) for side in ("%left", "%right")]
+            for i, pair in enumerate(pattern):
+                left, right = (
+                    [p.load(at, row) for at in n] for n, row in zip(pair, rows, strict=True)
+                )
+                total = slice(i * halves, (i + 1) * halves)
+                loop.carried[total] = _apply(p, multiply_add, loop.carried[total], left, right)
+        for i, place in enumerate(places):
+            self._flush(p, "%sums", place, loop.carried[i * halves : (i + 1) * halves])
+        return p.text()
+
+    def _flush(self, p: Printer, base: str, slot: int, block: list[str]) -> None:
+        """Add a block's sum to the total in memory."""
+        slots = [slot + half * len(self._trace.products) for half in range(len(block))]
+        total = [p.load(at, base) for at in slots]
+        for at, value in zip(
+            slots, _apply(p, multiply_add, total, block, [1.0, 0.0][: len(block)]), strict=True
+        ):
+            p.store(value, at, base)
+
+
+def _operands(row: Row, number: Number) -> list[str | float]:
+    return [s.value if s.is_constant else row([s])[0] for s in number]
+
+
+def _apply(p: Printer, rule: Callable[..., Number], *numbers: Sequence[str | float]) -> list[str]:
+    """Print a rule on tuples of symbols, applied to tuples of LLVM values and constants."""
+    graph = Graph()
+    symbols = [
+        tuple(graph.leaf("input", v) if isinstance(v, str) else graph.lift(v) for v in number)
+        for number in numbers
+    ]
+    return p.evaluate(rule(*symbols), lambda leaf: leaf.value)
+
+
+def _is_log(left: Number, right: Number) -> bool:
+    return len(left) == 1 and left[0].value == 1.0 and right[0].op == "log"
+
+
+def _multiply_parts(parts: Number, factor: Number) -> Number:
+    op, x = factor[0].graph.apply, factor[0]
+    mantissa, exponent = split(x)
+    regular = op("and", op("lt", 0.0, x), op("lt", x, math.inf))
+    return parts[0] * op("where", regular, mantissa, math.nan), parts[1] + exponent
+
+
+def _log_of_parts(parts: Number) -> Number:
+    return (log(parts[0]) + parts[1] * math.log(2),)

@@ -1,0 +1,78 @@
+"""Choose how the CPU runs one step on one chunk."""
+
+import numpy as np
+
+from fastreg.core.seams import Step
+from fastreg.engines import gathered, pieces
+from fastreg.engines.chunks import Chunk, row_ranges
+from fastreg.engines.cpu.launch import Tasks, launch
+from fastreg.engines.cpu.rows import LONGEST
+from fastreg.engines.tracing import ANCHOR, SUMS, Signature, program, trace_rows
+
+_PIECE = 2040  # not a power of two, so that the lanes do not fight over cache sets
+_WIDEST = 96  # columns; beyond, BLAS beats one fit per lane
+
+# Symbols in a finish. Compiling the larger number takes seconds, which only a large batch repays.
+_QUICK_BUDGET, _LARGE_BUDGET, _LARGE_BATCH = 12_000, 250_000, 2000
+
+
+def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
+    """The fused `Sweep`. Whatever is too large to trace runs as array operations."""
+    batch, rows = chunk.batch, chunk.batch.rows
+    tasks = Tasks(chunk.count if fits is None else len(fits), fits)
+    longest = rows.length
+    if rows.ranges is not None:
+        start, length = row_ranges(chunk, _positions(tasks))
+        tasks, longest = tasks._replace(start=start, length=length), length.max(initial=0)
+    is_long = longest > LONGEST
+    signature = chunk.signature(step, padded=is_long or rows.ranges is not None)
+    trace = trace_rows(signature)
+    if trace is None or tasks.size == 0 or (batch.plan.width > _WIDEST and trace.halves == 1):
+        gathered.sweep(step, chunk, fits)
+        return
+
+    outputs = chunk.make_room(signature)
+    budget = (
+        _LARGE_BUDGET if tasks.size * batch.size >= _LARGE_BATCH * chunk.count else _QUICK_BUDGET
+    )
+    fused = None if is_long else program(signature, "anchor", "rows", "finish", budget=budget)
+    if fused is not None:
+        launch(fused, chunk, tasks, outputs)
+        return
+
+    _sum_in_pieces(signature, chunk, tasks)
+    if (finish := program(signature, "finish", budget=budget)) is not None:
+        launch(finish, chunk, Tasks(tasks.size, fits), outputs)
+    else:
+        gathered.finish(step, chunk, _positions(tasks), trace)
+    del chunk.fields[SUMS], chunk.fields[ANCHOR]
+
+
+def _sum_in_pieces(signature: Signature, chunk: Chunk, tasks: Tasks) -> None:
+    """Leave the anchor and the sums in the chunk's fields."""
+    summing, positions = program(signature, "rows"), _positions(tasks)
+    anchoring = program(signature, "anchor")
+    assert summing is not None
+    assert anchoring is not None
+    trace = summing.rows
+    chunk.fields[ANCHOR] = np.empty((chunk.count, trace.anchor_size))
+    chunk.fields[SUMS] = np.empty((chunk.count, trace.size))
+    if signature.padded:
+        start, length = row_ranges(chunk, positions)
+        tasks = tasks._replace(start=start, length=length)
+    if anchoring.finds_anchor:
+        launch(anchoring, chunk, tasks, {ANCHOR: chunk.fields[ANCHOR]})
+
+    if signature.padded:
+        cuts = pieces.cut(start, length, _PIECE)
+        tasks = Tasks(len(cuts.owner), positions[cuts.owner], cuts.start, cuts.length)
+    sums = np.empty((tasks.size, trace.size))
+    launch(summing, chunk, tasks, {SUMS: sums})
+    with np.errstate(all="ignore"):
+        chunk.fields[SUMS][positions] = (
+            pieces.merge(np, cuts, sums, trace.halves) if signature.padded else sums
+        )
+
+
+def _positions(tasks: Tasks) -> np.ndarray:
+    return np.arange(tasks.size) if tasks.fits is None else tasks.fits
