@@ -1,0 +1,1 @@
+"""The public functions: inputs in, a model run, a result out."""

@@ -1,0 +1,126 @@
+"""Which array library a call belongs to, and turning its arguments into that library's numbers."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
+
+from fastreg.core.arrays import Array, Namespace, device_of
+
+
+class Library(NamedTuple):
+    xp: Namespace
+    device: Any = "cpu"
+
+    @property
+    def widest_float(self) -> int:
+        """64 bits, or 32 on JAX without x64 and on devices that have no more."""
+        if self.xp is np:
+            return 64
+        if self.xp.__name__.startswith("jax"):
+            return 64 if sys.modules["jax"].config.jax_enable_x64 else 32
+        floats = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
+        return 64 if "float64" in floats else 32
+
+    def float_bits(self, array: Array) -> int:
+        """The precision that results on this array deserve."""
+        return 32 if array.dtype == self.xp.float32 or _is_float32(array) else self.widest_float
+
+    def numbers(self, name: str, value: Any) -> Array:
+        """`value` as this library's real numbers, not copied where kernels can read it as it is."""
+        xp = self.xp
+        if is_on_host(value):
+            host = _host_numbers(name, value)
+            if xp is np:
+                return host
+            if np.ma.isMaskedArray(host) or not host.dtype.isnative or host.dtype.kind != "f":
+                host = without_mask(host).astype(np.float32 if _is_float32(host) else np.float64)
+            return xp.asarray(host.copy(), device=self.device)
+        if xp.isdtype(value.dtype, "real floating") and value.dtype not in (xp.float32, xp.float64):
+            return xp.astype(value, xp.float32)
+        if xp.isdtype(value.dtype, "complex floating"):
+            raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
+        return value
+
+
+NUMPY = Library(np)
+
+
+def library_of(arguments: Mapping[str, Any]) -> Library:
+    """The one library and device of these arguments. Lists, and NumPy arrays beside JAX or a
+    library's CPU arrays, follow the others."""
+    found = {n: a for n, a in arguments.items() if a is not None and not is_on_host(a)}
+    if not found:
+        return NUMPY
+    (first, leader), *others = found.items()
+    library = Library(array_namespace(leader), device_of(leader))
+    if not is_jax_array(leader) and "cpu" not in str(library.device).lower():
+        others += [
+            (name, a)
+            for name, a in arguments.items()
+            if isinstance(a, np.ndarray) and a.dtype.kind in "biuf"
+        ]
+    for name, array in others:
+        if (array_namespace(array), device_of(array)) != library:
+            raise TypeError(
+                f"{first} is {_describe(leader)} but {name} is {_describe(array)}; "
+                "move them to one library and device"
+            )
+    return library
+
+
+def without_mask(array: Array) -> Array:
+    """NaN in place of a masked array's masked entries."""
+    if not _is_masked(array):
+        return array
+    return np.where(array.mask, np.nan, array.data)
+
+
+def split_mask(array: Array) -> tuple[Array, Array | None]:
+    """A masked array's values and mask, neither copied."""
+    if not _is_masked(array):
+        return array, None
+    return array.data, None if array.mask is np.ma.nomask else array.mask
+
+
+def _is_masked(array: Array) -> bool:
+    return "numpy.ma" in sys.modules and np.ma.isMaskedArray(array)
+
+
+def is_on_host(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or not is_array_api_obj(value)
+
+
+def _is_float32(array: Array) -> bool:
+    return isinstance(array.dtype, np.dtype) and array.dtype.char == "f"
+
+
+def _host_numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        array = value if _is_masked(value) else np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind in "mM":
+        return as_days(array)
+    if kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if kind == "f" and size not in (4, 8):
+        return array.astype(np.float32 if size < 4 else np.float64)
+    return array
+
+
+def as_days(times: np.ndarray) -> np.ndarray:
+    """Dates as days since 1970, and durations as days. NaT becomes NaN."""
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "D")
+    return times / np.timedelta64(1, "D")
+
+
+def _describe(array: Array) -> str:
+    library = type(array).__module__.partition(".")[0].removesuffix("lib")
+    return f"a {library} array" + ("" if is_jax_array(array) else f" on {array.device}")

@@ -1,0 +1,79 @@
+"""The options that models share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypedDict
+
+from fastreg.core.arrays import Array
+from fastreg.core.checks import as_count, as_flag, check_choice
+
+
+class LinearOptions(TypedDict, total=False):
+    """The keywords of a linear model. `Options` has their defaults."""
+
+    intercept: bool
+    weights: Array | None
+    weight_type: Literal["precision", "frequency"]
+    nan_policy: Literal["omit", "propagate", "raise"]
+    min_rows: int | None
+    cov_type: Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"]
+    lags: int | None
+    cluster: Array | None
+    engine: Literal["auto", "portable"]
+    progress: bool | None
+
+
+@dataclass(frozen=True)
+class Options:
+    intercept: bool = True
+    weights: Array | None = None
+    weight_type: str = "precision"
+    nan_policy: str = "omit"
+    min_rows: int | None = None
+    cov_type: str = "classical"
+    lags: int | None = None
+    cluster: Array | None = None
+    engine: str = "auto"
+    progress: bool | None = None
+
+
+_DEFAULTS = Options()
+_CHOICES = {
+    "weight_type": ("precision", "frequency"),
+    "nan_policy": ("omit", "propagate", "raise"),
+    "cov_type": ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"),
+    "engine": ("auto", "portable"),
+}
+
+
+def parse_options(model: str, keywords: Mapping[str, Any]) -> Options:
+    """Check the keywords of a call to `model`. None is ignored: what has no effect is an error."""
+    if not keywords:
+        return _DEFAULTS
+    known = [field.name for field in fields(Options)]
+    values = dict(keywords)
+    for name, value in keywords.items():
+        if name not in known:
+            raise TypeError(f"{model}() has no option {name!r}; it takes {', '.join(known)}")
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+        elif name == "intercept" or (name == "progress" and value is not None):
+            values[name] = as_flag(name, value)
+        elif name in ("min_rows", "lags") and value is not None:
+            values[name] = as_count(name, value)
+    options = Options(**values)
+
+    for name, cov_type in (("lags", "HAC"), ("cluster", "cluster")):
+        if getattr(options, name) is None and options.cov_type == cov_type:
+            raise ValueError(f"cov_type={cov_type!r} needs {name}=")
+        if getattr(options, name) is not None and options.cov_type != cov_type:
+            raise ValueError(f"{name}= needs cov_type={cov_type!r}, not {options.cov_type!r}")
+    if options.weight_type == "frequency":
+        if options.weights is None:
+            raise ValueError("weight_type='frequency' needs weights=, the count of each row")
+        if options.cov_type == "HAC":
+            raise ValueError(
+                "cov_type='HAC' cannot place the copies of a row in time; "
+                "repeat the rows instead of passing weight_type='frequency'"
+            )
+    return options

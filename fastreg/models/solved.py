@@ -1,0 +1,42 @@
+"""A solved fit as later steps see it, in the working precision or on wide numbers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.seams import State
+from fastreg.core.wide import from_pairs, to_pairs
+from fastreg.models.linear import LinearModel
+from fastreg.models.observations import Observations
+
+
+class Solved(NamedTuple):
+    origin: Array
+    factor: Array
+    local: Array
+    residual_norm: Array
+    nobs: Array
+    scale: Array | None = None  # given on wide numbers; the other fields are then in its units
+
+    def to_state(self) -> dict[str, Array]:
+        if self.scale is None:
+            return {f"solved.{name}": getattr(self, name) for name in self._fields[:-1]}
+        stored = self._replace(factor=to_pairs(self.factor), local=to_pairs(self.local))
+        return {f"wide.{name}": value for name, value in stored._asdict().items()}
+
+    @classmethod
+    def recall(cls, xp: Namespace, state: State, *, wide: bool) -> Solved:
+        if not wide:
+            return cls(*(state[f"solved.{name}"] for name in cls._fields[:-1]))
+        stored = cls(*(state[f"wide.{name}"] for name in cls._fields))
+        factor, local = from_pairs(xp, stored.factor), from_pairs(xp, stored.local)
+        return stored._replace(factor=factor, local=local)
+
+    def rows(
+        self, xp: Namespace, model: LinearModel, seen: Observations
+    ) -> tuple[Array, Array, Array]:
+        """The design's columns, the response and the residuals, in the local basis."""
+        local = seen.measured(xp, self.origin, self.scale)
+        columns = model.design.columns(xp, local.x, seen.one(xp))
+        return columns, local.y, local.y - columns @ self.local[..., None]

@@ -1,0 +1,1 @@
+"""Fit objects, and what is read from them."""
