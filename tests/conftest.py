@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from backends import BACKENDS, load
+
+os.environ["JAX_ENABLE_X64"] = "1"
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Runs a test on every array library and engine."""
+    return load(request.param)
+
+
+@pytest.fixture(params=["auto", "portable"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def reference_data():
+    folder = os.environ.get("FASTREG_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("FASTREG_REFERENCE_DATA is not set")
+    return Path(folder)
