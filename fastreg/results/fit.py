@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, wraps
 from typing import Any, NoReturn, Self, TypeVar
@@ -12,6 +11,7 @@ import numpy as np
 
 from fastreg.core.arrays import Array, Namespace, is_traced, namespace_of, to_host
 from fastreg.core.status import Status
+from fastreg.results import pytrees
 from fastreg.results.description import Description
 
 T = TypeVar("T")
@@ -49,8 +49,7 @@ class Fit:
 
     def __init__(self, fields: Mapping[str, Array], about: Description) -> None:
         vars(self).update(_fields={name: _read_only(a) for name, a in fields.items()}, _about=about)
-        if "jax" in sys.modules and type(self) not in _pytrees:
-            _register_pytree(type(self))
+        pytrees.register(type(self))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
@@ -145,20 +144,3 @@ def _read_only(value: T) -> T:
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
     return value
-
-
-_pytrees: set[type[Fit]] = set()
-
-
-def _register_pytree(kind: type[Fit]) -> None:
-    import jax
-
-    def flatten(fit: Fit) -> tuple[list[Array], tuple[tuple[str, ...], Description]]:
-        names = tuple(sorted(fit._fields))
-        return [fit._fields[name] for name in names], (names, fit._about)
-
-    def unflatten(metadata: tuple[tuple[str, ...], Description], leaves: Any) -> Fit:
-        return kind(dict(zip(metadata[0], leaves, strict=True)), metadata[1])
-
-    _pytrees.add(kind)
-    jax.tree_util.register_pytree_node(kind, flatten, unflatten)
