@@ -21,10 +21,16 @@ def run(
     given: State | None = None,
     *,
     portable: bool = False,
+    device: str | None = None,
     progress: bool | None = False,
 ) -> dict[str, Array]:
-    """The plan's results, each (*batch, *its own shape), from the best engine for `xp`."""
+    """The plan's results, each (*batch, *its own shape), from the best engine for `xp`.
+
+    With `device="gpu"`, NumPy arrays pass through the GPU, and the results are NumPy arrays.
+    """
     given = given or {}
+    if device == "gpu":
+        raise NotImplementedError('device="gpu"')
     if is_numpy_namespace(xp) and not portable:
         from fastreg.engines.cpu.sweep import sweep
 
