@@ -42,6 +42,14 @@ class Step:
     whole_fit: ClassVar[bool] = False
     """Whether `row` combines rows, and so needs all of a fit's rows at once, as arrays."""
 
+    slides: ClassVar[bool] = False
+    """Whether windows that overlap may share its sums, so that their length costs nothing.
+
+    They then share an anchor, which is a row of each, and all see the state of one of them. So the
+    step must not write what it reads, and a row that cannot anchor must add nothing. All such
+    steps of a plan select the same rows.
+    """
+
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
         """Values per row, and a mask. The first row selected, or zeros, becomes state["anchor"]."""
         return None
@@ -84,12 +92,20 @@ class Plan(NamedTuple):
         return self._replace(precision=replace(self.precision, result=self.precision.work))
 
 
+class Series(NamedTuple):
+    """Says that the last batch axis holds windows: in turn, neither of their ends moves back."""
+
+    turns: np.ndarray | None = None  # the positions on that axis in turn, if not in order
+    era: np.ndarray | None = None  # by position: only windows of one era may share sums
+
+
 class Ranges(NamedTuple):
     """The run of rows that each fit uses, as host integers. Runs may overlap."""
 
     start: np.ndarray  # broadcasts against the batch
     length: np.ndarray
     order: np.ndarray | None = None  # if given, the runs index this, and it indexes the rows
+    series: Series | None = None
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastreg.core.arrays import Array, DType, Namespace
-from fastreg.core.seams import SHARED, Plan, Rows, State, Step
+from fastreg.core.seams import SHARED, Plan, Ranges, Rows, Stage, State, Step
 from fastreg.engines.arrays import output_slots
 from fastreg.engines.progress import Progress
 from fastreg.engines.tracing import Signature, Slot
 
 CHUNK_BYTES = 64 << 20
+_WINDOWS = 1 << 18  # in one sweep, unless they are long
+_FRESH_ROWS = 1 << 26  # in one sweep that reads every window's rows
 
 
 class Chunk:
@@ -43,9 +47,27 @@ class Chunk:
                 self.fields[name] = batch.empty(self.count, slot, batch.work_dtype)
         return {name: self.fields[name] for name in slots}
 
+    def reordered(self, order: np.ndarray | None) -> Chunk:
+        """The same fits and fields, with runs of rows that index another table."""
+        chunk, rows = copy.copy(self), self.batch.rows
+        assert rows.ranges is not None
+        chunk.batch = copy.copy(self.batch)
+        chunk.batch.rows = replace(rows, ranges=rows.ranges._replace(order=order))
+        return chunk
+
 
 Sweep: TypeAlias = Callable[[Step, Chunk, "Array | None"], None]
 """Runs a step on the chunk's fits at these positions, or on all of them."""
+
+Select: TypeAlias = Callable[[Chunk, Stage], Any]
+"""A conditional stage's fits, in the form that the sweep takes, or None to skip the stage."""
+
+
+def flagged(chunk: Chunk, stage: Stage) -> Array | None:
+    """The plain `Select`: positions in the chunk."""
+    assert stage.where is not None
+    fits = chunk.batch.xp.nonzero(chunk.fields[stage.where])[0]
+    return fits if fits.shape[0] else None
 
 
 class Batch:
@@ -68,6 +90,8 @@ class Batch:
             )
             for name, value in given.items()
         }
+        self.usable: np.ndarray | None = None
+        """Which rows windows use, once a step that slides has asked."""
         self._out = out or {}
         self._results: dict[str, Array] = {}
 
@@ -120,33 +144,63 @@ def run(
     out: State | None = None,
     progress: bool | None = False,
     chunk_bytes: int = CHUNK_BYTES,
+    select: Select = flagged,
 ) -> dict[str, Array]:
     """The plan's results, each (*batch, *its own shape), in the contiguous arrays `out` if given.
 
     Entries of `given` have as many batch axes as `rows`, and broadcast against them.
     """
     if plan.shared is not None:
-        shared = run(xp, sweep, plan.shared.unrounded(), rows.without_response(), {})
+        designs = rows.without_response()
+        shared = run(xp, sweep, plan.shared.unrounded(), designs, {}, select=select)
         given = {**given, **{SHARED + name: value for name, value in shared.items()}}
     batch = Batch(xp, plan, rows, given, out)
     step_size = batch.chunk_size(chunk_bytes) if batch.size > 1 else 1
     with Progress(batch.size, progress) as bar:
+        if rows.ranges is not None and rows.ranges.series is not None and batch.size:
+            _run_series(batch, rows.ranges, sweep, bar)
+            return batch.results()
         for first in range(0, max(batch.size, 1), step_size):
             chunk = Chunk(batch, first, min(step_size, batch.size - first))
-            _run_stages(chunk, sweep)
+            _run_stages(chunk, sweep, select)
             bar.advance(chunk.count)
     return batch.results()
 
 
-def _run_stages(chunk: Chunk, sweep: Sweep) -> None:
-    for steps, where in chunk.batch.plan.stages:
+def _run_stages(chunk: Chunk, sweep: Sweep, select: Select) -> None:
+    for stage in chunk.batch.plan.stages:
         fits = None
-        if where is not None:
-            fits = chunk.batch.xp.nonzero(chunk.fields[where])[0]
-            if fits.shape[0] == 0:
-                continue
-        for step in steps:
+        if stage.where is not None and (fits := select(chunk, stage)) is None:
+            continue
+        for step in stage.steps:
             sweep(step, chunk, fits)
+
+
+def _run_series(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> None:
+    """Sweep windows in turn. That scatters them over their series, so chunks hold whole series."""
+    assert ranges.series is not None
+    xp, count, turns = batch.xp, batch.shape[-1], ranges.series.turns
+    longest = max(1, int(ranges.length.max()))
+    portion, fresh = max(_WINDOWS, 4 * longest), max(1, _FRESH_ROWS // longest)
+    step_size = count * max(1, portion // count)
+    for first in range(0, batch.size, step_size):
+        chunk = Chunk(batch, first, min(step_size, batch.size - first))
+        for low in range(0, count, portion):
+            high = min(low + portion, count)
+            windows = np.arange(low, high) if turns is None else turns[low:high]
+            if chunk.count > count:
+                windows = (np.arange(0, chunk.count, count)[:, None] + windows).reshape(-1)
+            fits = xp.asarray(windows, device=batch.device)
+            for steps, where in batch.plan.stages:
+                chosen = fits if where is None else fits[xp.take(chunk.fields[where], fits)]
+                for step in steps if chosen.shape[0] else ():
+                    for part in [chosen] if step.slides else _parts(chosen, fresh):
+                        sweep(step, chunk, part)
+            bar.advance(len(windows))
+
+
+def _parts(fits: Array, size: int) -> Iterator[Array]:
+    return (fits[first : first + size] for first in range(0, fits.shape[0], size))
 
 
 def row_ranges(chunk: Chunk, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
