@@ -5,8 +5,8 @@ from fastreg.core.status import Status
 from fastreg.engines.threads import get_num_threads, set_num_threads
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.fit import Fit
-from fastreg.results.hypotheses import Anova, FTest, TTest
 from fastreg.results.linear import LinearFit, LineFit
+from fastreg.results.outcomes import Anova, FTest, TTest
 
 __version__ = "0.1.0"
 

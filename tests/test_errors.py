@@ -74,7 +74,7 @@ def test_bad_fit(x, y, options, error, message):
         (lambda fit: fr.polyfit(Y, Y, -1), "degree must be at least 0"),
         (lambda fit: fr.polyfit(Y, Y, 500), "degree must be at most"),
         (lambda fit: fr.linregress(Y[0], Y.T), r"pass y\.T"),
-        (lambda fit: fr.set_num_threads(0), "positive integer"),
+        (lambda fit: fr.set_num_threads(0), "at least 1"),
     ],
 )
 def test_bad_argument(call, message):

@@ -2,16 +2,14 @@
 
 from typing import Any, TypeVar, Unpack
 
-from fastreg import engines
-from fastreg.core.arrays import is_traced
+from fastreg.api.layouts import estimate, unanchored
 from fastreg.core.checks import as_count
 from fastreg.core.design import Design
-from fastreg.core.status import Status
-from fastreg.inputs.arrays import Problem, from_arrays, refuse_bad_values
-from fastreg.inputs.options import LinearOptions, Options, parse_options
+from fastreg.inputs.options import LinearOptions, parse_options
+from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
+from fastreg.inputs.terms import plain_terms
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
-from fastreg.results.description import Description, plain_terms
+from fastreg.results.description import Description
 from fastreg.results.linear import LinearFit, LineFit
 
 F = TypeVar("F", bound=LinearFit)
@@ -24,7 +22,9 @@ def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
 
     Args:
         X: Predictors (..., n, k). A 1-D array is one predictor, and None fits the intercept alone.
+            Also a formula such as "y ~ x1 + x2", or a data frame of predictors.
         y: Responses (..., n). Leading axes broadcast, so (n, k) with (m, n) shares one design.
+            With a formula, the data frame; the options below may then name its columns.
         intercept: Whether to add a constant, as the first coefficient. True by default.
         weights: One per row, (..., n). A row of weight 0 is not counted.
         weight_type: "precision" (inverse variances, the default) or "frequency" (row counts).
@@ -32,6 +32,13 @@ def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
             also "propagate" and "raise".
         min_rows: Usable rows that a fit needs, if more than it has coefficients.
         cov_type: "classical", "HC0" to "HC3", "HAC" with `lags=`, or "cluster" with `cluster=`.
+        by: A key for each row, or a tuple of such. It gives one fit per group, on a first axis.
+        window: A count of rows, "expanding" or a duration such as "90d": one fit per input row.
+        gap: How many rows before its own a window ends.
+        halflife: The rows, or the duration, over which a row's weight in a window halves.
+        time: Orders the rows of each group, for windows and HAC. By default, input order does.
+        responses: With a formula such as "~ x", the columns to fit, on a last batch axis.
+        device: "gpu" streams host arrays through the GPU. By default, fits run where the data lie.
         engine: "auto", or "portable" for array-API operations only.
         progress: A bar: True, False, or by default on a terminal after two seconds.
 
@@ -40,10 +47,7 @@ def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
     array([[1.1, 1.1],
            [0. , 2. ]])
     """
-    parsed = parse_options("ols", options)
-    problem = from_arrays(X, y, parsed)
-    names = tuple(f"x{j + 1}" for j in range(problem.rows.widths["x"]))
-    return _fit(LinearFit, problem, parsed, Design(parsed.intercept), names)
+    return _fit(LinearFit, prepare(X, y, parse_options("ols", options)))
 
 
 def linregress(x: Any, y: Any, **options: Unpack[LinearOptions]) -> LineFit:
@@ -52,9 +56,9 @@ def linregress(x: Any, y: Any, **options: Unpack[LinearOptions]) -> LineFit:
     >>> float(linregress([0, 1, 2, 3], [1, 3, 2, 5]).slope.round(12))
     1.1
     """
-    parsed = parse_options("linregress", options)
-    problem = from_arrays(x, y, parsed, one_predictor=True)
-    return _fit(LineFit, problem, parsed, Design(parsed.intercept), ("x",), one_predictor=True)
+    problem = prepare(x, y, parse_options("linregress", options), one_predictor=True)
+    _single_predictor("linregress", problem)
+    return _fit(LineFit, problem, one_predictor=True)
 
 
 def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> LinearFit:
@@ -68,28 +72,28 @@ def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> Li
     parsed, degree = parse_options("polyfit", options), as_count("degree", degree)
     if degree > _MAX_DEGREE:
         raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}")
-    problem = from_arrays(x, y, parsed, one_predictor=True)
-    names = tuple("x" if power == 1 else f"x^{power}" for power in range(1, degree + 1))
-    design = Design(parsed.intercept, degree)
-    return _fit(LinearFit, problem, parsed, design, names, one_predictor=True)
+    problem = prepare(x, y, parsed, one_predictor=True)
+    name = _single_predictor("polyfit", problem)
+    names = tuple(name if power == 1 else f"{name}^{power}" for power in range(1, degree + 1))
+    terms = plain_terms(names, intercept=problem.options.intercept)
+    return _fit(LinearFit, problem._replace(terms=terms, baselines=()), degree, one_predictor=True)
 
 
-def _fit(
-    result: type[F],
-    problem: Problem,
-    options: Options,
-    design: Design,
-    names: tuple[str, ...],
-    *,
-    one_predictor: bool = False,
-) -> F:
-    xp, rows = problem.library.xp, problem.rows
-    if not names and not design.intercept:
-        raise ValueError("there is nothing to fit: no predictors, and intercept=False")
+def _single_predictor(model: str, problem: Problem) -> str:
+    names = [name for term in problem.terms if term.variables for name in term.columns]
+    if len(names) != 1:
+        raise ValueError(f"{model} takes one predictor, not {len(names)}; for several, use ols")
+    return names[0]
+
+
+def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: bool = False) -> F:
+    options, rows = problem.options, problem.rows
+    if not problem.terms:
+        raise ValueError("there is nothing to fit: no predictors, and no intercept")
     if options.lags and options.lags >= rows.length:
         raise ValueError(f"lags must be less than the {rows.length} rows, not {options.lags}")
     model = LinearModel(
-        design,
+        Design(options.intercept, degree),
         problem.precision,
         None if options.weights is None else options.weight_type,
         options.nan_policy == "omit",
@@ -97,17 +101,19 @@ def _fit(
         options.cov_type,
         options.lags or 0,
     )
-    plan = ols_plan(model, rows.widths["x"], share_design=problem.shares_design)
-    fields = engines.run(
-        xp, plan, rows, portable=options.engine == "portable", progress=options.progress
+    fields = estimate(problem, model)
+    refuse_bad_values(problem, fields["status"])
+    if problem.baselines:
+        fields |= unanchored(problem, model, fields)
+    about = Description(
+        model.design,
+        problem.terms,
+        one_predictor,
+        model.weight_type,
+        model.cov_type,
+        model.lags,
+        problem.labels(),
+        problem.source,
+        problem.dates,
     )
-
-    if options.nan_policy == "raise" or options.weights is not None:
-        status = fields["status"]
-        if is_traced(status) or xp.any(status == int(Status.NONFINITE)):
-            refuse_bad_values(problem, options)
-    terms = plain_terms(names, intercept=design.intercept)
-    return result(
-        fields,
-        Description(design, terms, one_predictor, model.weight_type, model.cov_type, model.lags),
-    )
+    return result(fields, about)

@@ -29,6 +29,10 @@ def beside(xp: Namespace, host: np.ndarray, like: Array) -> Array:
     return xp.asarray(host, device=device_of(like))
 
 
+def float_type(xp: Namespace, bits: int) -> DType:
+    return xp.float64 if bits == 64 else xp.float32
+
+
 def indicator(xp: Namespace, condition: Array, like: Array) -> Array:
     """One where `condition` holds and zero elsewhere, in the floating type of `like`."""
     return xp.astype(condition, like.dtype)

@@ -111,7 +111,10 @@ def is_accurate(
 
 
 def is_in_range(xp: Namespace, precision: Precision, sums: Array, squares: Array) -> Array:
-    """Per column, whether its squares neither overflowed nor lost digits to underflow."""
+    """Per column, whether its squares neither overflowed nor lost digits to underflow.
+
+    `sums` are other moments of the columns: one that is truly zero has none.
+    """
     limit = precision.max_norm**2
     return (squares < limit) & ((squares > 1 / limit) | ((squares == 0.0) & (sums == 0.0)))
 
@@ -124,5 +127,10 @@ def _noise(
     offset = xp.abs(origin) * one
     if design.degree > 1:  # every power is as uncertain, relatively, as the first
         offset = features * (offset / nonzero(xp, features[..., :1]))
-    stored = precision.data_noise * (features + offset)
+    size, noise = features + offset, precision.data_noise
+    stored = (
+        size * noise[0]
+        if len(noise) == 1
+        else join(xp, [size[..., j : j + 1] * e for j, e in enumerate(noise)])
+    )
     return join(xp, [precision.gram_noise * one, precision.gram_noise * features + stored])

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 class Precision:
     """Bits of the floating types: of the predictors, of the result, and of the arithmetic."""
 
-    data: int = 64
+    data: int | tuple[int, ...] = 64  # or of each predictor
     result: int = 64
     work: int = 64
 
     @property
-    def data_noise(self) -> float:
-        """How far, relatively, storage may have moved a predictor."""
-        return _EPSILON[self.data]
+    def data_noise(self) -> list[float]:
+        """How far, relatively, storage may have moved the predictors: all alike, or each."""
+        return [
+            _EPSILON[bits] for bits in (self.data if isinstance(self.data, tuple) else [self.data])
+        ]
 
     @property
     def gram_noise(self) -> float:
@@ -39,4 +41,4 @@ class Precision:
         return 1e125 if self.work == 64 else 1e14
 
 
-_EPSILON = {32: 2.0**-23, 64: 2.0**-52}
+_EPSILON = {16: 2.0**-10, 32: 2.0**-23, 64: 2.0**-52}

@@ -23,36 +23,36 @@ def sweep(step: Step, chunk: Chunk, fits: Array | None) -> None:
     chunk.make_room(chunk.signature(step, padded=False))
     positions = np.arange(chunk.count) if fits is None else to_host(fits)
     start, length = row_ranges(chunk, positions)
-    budget = _budget(chunk) // (chunk.batch.plan.width + 1)
+    budget = budget_of(chunk) // (chunk.batch.plan.width + 1)
 
     def sweep_group(group: np.ndarray) -> None:
         longest = int(length[group].max())
         step_size = max(1, longest if step.whole_fit else min(longest, budget))
-        slab = partial(_slab, chunk, positions[group], start[group], length[group])
+        read = partial(slab, chunk, positions[group], start[group], length[group])
         slabs = [range(row, min(row + step_size, longest)) for row in range(0, longest, step_size)]
-        state = _state(chunk, positions[group])
+        state = state_of(chunk, positions[group])
         with np.errstate(all="ignore"):
-            outputs = arrays.sweep(xp, step, lambda: map(slab, slabs or [range(0)]), state)
-            _store(chunk, positions[group], outputs)
+            outputs = arrays.sweep(xp, step, lambda: map(read, slabs or [range(0)]), state)
+            store(chunk, positions[group], outputs)
 
-    _each(chunk, sweep_group, list(_similar_lengths(length, budget, chunk.batch.plan.width)))
+    each(chunk, sweep_group, list(_similar_lengths(length, budget, chunk.batch.plan.width)))
 
 
 def finish(step: Step, chunk: Chunk, positions: np.ndarray, trace: RowTrace) -> None:
     """Only the last part of a step, on the anchor and the sums in the chunk's fields."""
     xp = chunk.batch.xp
-    size = max(1, 4 * _budget(chunk) // chunk.batch.plan.width**2)
+    size = max(1, 4 * budget_of(chunk) // chunk.batch.plan.width**2)
 
     def finish_group(first: int) -> None:
         group = positions[first : first + size]
-        state = _state(chunk, group)
+        state = state_of(chunk, group)
         with np.errstate(all="ignore"):
-            _store(chunk, group, step.finish(xp, trace.unpack(xp, state[SUMS]), state))
+            store(chunk, group, step.finish(xp, trace.unpack(xp, state[SUMS]), state))
 
-    _each(chunk, finish_group, range(0, len(positions), size))
+    each(chunk, finish_group, range(0, len(positions), size))
 
 
-def _state(chunk: Chunk, positions: np.ndarray) -> State:
+def state_of(chunk: Chunk, positions: np.ndarray) -> State:
     batch = chunk.batch
 
     def fetch(name: str) -> Array:
@@ -66,7 +66,7 @@ def _state(chunk: Chunk, positions: np.ndarray) -> State:
     return LazyState({**batch.given, **chunk.fields}, fetch)
 
 
-def _store(chunk: Chunk, positions: np.ndarray, outputs: State) -> None:
+def store(chunk: Chunk, positions: np.ndarray, outputs: State) -> None:
     xp = chunk.batch.xp
     index = xp.asarray(positions, device=chunk.batch.device)
     for name, value in outputs.items():
@@ -82,7 +82,7 @@ def _similar_lengths(length: np.ndarray, rows: int, least: int) -> Iterator[np.n
         yield from (members[first : first + step] for first in range(0, len(members), step))
 
 
-def _slab(
+def slab(
     chunk: Chunk, positions: np.ndarray, start: np.ndarray, length: np.ndarray, rows: range
 ) -> Data:
     batch, xp, ranges = chunk.batch, chunk.batch.xp, chunk.batch.rows.ranges
@@ -118,11 +118,11 @@ def _batch_index(chunk: Chunk, array: Array, positions: np.ndarray) -> tuple[Arr
     )
 
 
-def _budget(chunk: Chunk) -> int:
+def budget_of(chunk: Chunk) -> int:
     return _HOST_VALUES if str(chunk.batch.device) == "cpu" else _DEVICE_VALUES
 
 
-def _each(chunk: Chunk, work: Callable[..., None], tasks: "list[np.ndarray] | range") -> None:
+def each(chunk: Chunk, work: Callable[..., None], tasks: "list[np.ndarray] | range") -> None:
     """Only NumPy needs our threads: other libraries have their own, and streams to respect."""
     if is_numpy_namespace(chunk.batch.xp):
         for_each(work, tasks)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from fastreg.core.checks import as_count
+
 T = TypeVar("T")
 
 _requested: int | None = None
@@ -33,11 +35,7 @@ def get_num_threads() -> int:
 def set_num_threads(count: int | None) -> None:
     """Use so many threads in later calls, in the whole process. `None` restores the default."""
     global _requested
-    if count is not None and (
-        isinstance(count, bool) or not hasattr(count, "__index__") or count < 1
-    ):
-        raise ValueError(f"count must be a positive integer or None, not {count!r}")
-    _requested = None if count is None else int(count)
+    _requested = None if count is None else as_count("count", count, least=1)
 
 
 def for_each(work: Callable[[T], object], tasks: Sequence[T]) -> None:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
 
-from fastreg.core.arrays import Array, Namespace, device_of
+from fastreg.core.arrays import Array, Namespace, device_of, to_host
+from fastreg.inputs import series
 
 
 class Library(NamedTuple):
@@ -71,6 +72,17 @@ def library_of(arguments: Mapping[str, Any]) -> Library:
     return library
 
 
+def host_numbers(name: str, value: Any) -> np.ndarray:
+    """Any library's numbers in NumPy, with NaN for what is masked."""
+    return without_mask(NUMPY.numbers(name, value if is_on_host(value) else to_host(value)))
+
+
+def stored_bits(value: Any) -> int:
+    """Sixteen for the half-precision types, which `Library.numbers` widens."""
+    dtype = getattr(value, "dtype", None)
+    return 16 if getattr(dtype, "itemsize", 0) == 2 and "float" in str(dtype) else 64
+
+
 def without_mask(array: Array) -> Array:
     """NaN in place of a masked array's masked entries."""
     if not _is_masked(array):
@@ -98,9 +110,18 @@ def _is_float32(array: Array) -> bool:
 
 
 def _host_numbers(name: str, value: Any) -> np.ndarray:
+    if not isinstance(value, np.ndarray):
+        if isinstance(value, str):
+            raise TypeError(f"{name}={value!r} names a column, but there is no data frame")
+        if hasattr(value, "toarray"):
+            raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+        if series.is_series(value):
+            value = series.to_numpy(series.as_series(value))
+        elif isinstance(value, list | tuple) and any(map(_is_masked, value)):
+            value = np.ma.stack(value)
     try:
         array = value if _is_masked(value) else np.asarray(value)
-        if array.dtype.kind == "O":
+        if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
@@ -108,7 +129,9 @@ def _host_numbers(name: str, value: Any) -> np.ndarray:
     if kind in "mM":
         return as_days(array)
     if kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+        raise TypeError(
+            f"{name} must hold real numbers, not {'text' if kind in 'OUST' else array.dtype}"
+        )
     if kind == "f" and size not in (4, 8):
         return array.astype(np.float32 if size < 4 else np.float64)
     return array

@@ -1,6 +1,6 @@
 """The options that models share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict
 
@@ -19,6 +19,13 @@ class LinearOptions(TypedDict, total=False):
     cov_type: Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"]
     lags: int | None
     cluster: Array | None
+    by: Any
+    time: Any
+    window: Any
+    gap: int
+    halflife: Any
+    responses: Sequence[str] | None
+    device: Literal["gpu"] | None
     engine: Literal["auto", "portable"]
     progress: bool | None
 
@@ -33,8 +40,23 @@ class Options:
     cov_type: str = "classical"
     lags: int | None = None
     cluster: Array | None = None
+    by: Any = None
+    time: Any = None
+    window: Any = None
+    gap: int = 0
+    halflife: Any = None
+    responses: Sequence[str] | None = None
+    device: str | None = None
     engine: str = "auto"
     progress: bool | None = None
+
+    @property
+    def is_windowed(self) -> bool:
+        return self.window is not None or self.halflife is not None
+
+
+COLUMN_OPTIONS = ("weights", "cluster", "by", "time")
+"""The options that hold a value per row, or name a column that does."""
 
 
 _DEFAULTS = Options()
@@ -42,6 +64,7 @@ _CHOICES = {
     "weight_type": ("precision", "frequency"),
     "nan_policy": ("omit", "propagate", "raise"),
     "cov_type": ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster"),
+    "device": (None, "gpu"),
     "engine": ("auto", "portable"),
 }
 
@@ -68,6 +91,8 @@ def parse_options(model: str, keywords: Mapping[str, Any]) -> Options:
             raise ValueError(f"cov_type={cov_type!r} needs {name}=")
         if getattr(options, name) is not None and options.cov_type != cov_type:
             raise ValueError(f"{name}= needs cov_type={cov_type!r}, not {options.cov_type!r}")
+    if options.gap and not options.is_windowed:
+        raise ValueError("gap= moves a window's end, so it needs window=")
     if options.weight_type == "frequency":
         if options.weights is None:
             raise ValueError("weight_type='frequency' needs weights=, the count of each row")

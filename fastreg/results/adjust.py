@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg.core.arrays import to_host
 from fastreg.core.checks import as_count, check_choice
-from fastreg.inputs.libraries import NUMPY, is_on_host, without_mask
+from fastreg.inputs.libraries import host_numbers
 
 
 def adjust_pvalues(
@@ -29,7 +28,7 @@ def adjust_pvalues(
     array([0.02, 0.04,  nan])
     """
     check_choice("method", method, ("bh", "holm", "bonferroni"))
-    values = without_mask(NUMPY.numbers("p", p if is_on_host(p) else to_host(p))).astype(np.float64)
+    values = host_numbers("p", p).astype(np.float64)
     if axis is None and values.ndim > 1:
         raise ValueError(
             f"p has shape {values.shape}, so pass axis= to say where a family of tests lies: "
@@ -37,13 +36,13 @@ def adjust_pvalues(
         )
     if np.any((values < 0) | (values > 1)):
         raise ValueError("p must hold probabilities, between 0 and 1")
-    families = np.moveaxis(np.atleast_1d(values), axis or 0, -1)
-    count = np.count_nonzero(~np.isnan(families), axis=-1, keepdims=True)
+    families = np.swapaxes(np.atleast_1d(values), axis or 0, -1)
+    count: Any = np.count_nonzero(~np.isnan(families), axis=-1, keepdims=True)
     if n_tests is not None:
         count = as_count("n_tests", n_tests, least=int(np.max(count, initial=0)))
 
     adjusted = families * count if method == "bonferroni" else _stepwise(families, count, method)
-    return np.moveaxis(np.minimum(adjusted, 1.0), -1, axis or 0).reshape(values.shape)
+    return np.swapaxes(np.minimum(adjusted, 1.0), axis or 0, -1).reshape(values.shape)
 
 
 def _stepwise(families: np.ndarray, count: Any, method: str) -> np.ndarray:

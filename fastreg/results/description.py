@@ -1,19 +1,11 @@
 """What a result knows besides its numbers. It is hashable, as JAX asks of a pytree's metadata."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from fastreg.core.design import Design
-
-INTERCEPT = "Intercept"
-
-
-class Term(NamedTuple):
-    """Consecutive columns that are tested together."""
-
-    name: str
-    columns: tuple[str, ...]
-    variables: frozenset[str]  # a term contains those whose variables are a subset of its own
+from fastreg.inputs.frames import Source
+from fastreg.inputs.labels import Kind, Labels
+from fastreg.inputs.terms import Term
 
 
 class Description(NamedTuple):
@@ -23,14 +15,13 @@ class Description(NamedTuple):
     weight_type: str | None = None
     cov_type: str = "classical"
     lags: int = 0
+    labels: tuple[Labels, ...] = ()
+    source: Source | None = None
+    dates: tuple[str, ...] = ()  # the predictors that count days
 
     @property
     def names(self) -> list[str]:
         return [column for term in self.terms for column in term.columns]
 
-
-@lru_cache(maxsize=64)
-def plain_terms(names: tuple[str, ...], *, intercept: bool) -> tuple[Term, ...]:
-    """A term for each column."""
-    constant = [Term(INTERCEPT, (INTERCEPT,), frozenset())] * intercept
-    return (*constant, *(Term(name, (name,), frozenset({name})) for name in names))
+    def labels_of(self, kind: Kind) -> Labels | None:
+        return next((labels for labels in self.labels if labels.kind == kind), None)

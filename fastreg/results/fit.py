@@ -9,8 +9,10 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, is_traced, namespace_of, to_host
+from fastreg.core.arrays import Array, Namespace, beside, is_traced, namespace_of, to_host
 from fastreg.core.status import Status
+from fastreg.inputs.keys import Key
+from fastreg.inputs.libraries import is_on_host
 from fastreg.results import pytrees
 from fastreg.results.description import Description
 
@@ -70,10 +72,10 @@ class Fit:
         """The name of each coefficient."""
         return self._about.names
 
-    @property
+    @derived
     def coef(self) -> Array:
         """The coefficients (..., p), any intercept first. NaN where they cannot be estimated."""
-        return self._fields["coef"]
+        return self._anchored("coef")
 
     @property
     def status(self) -> Array:
@@ -98,12 +100,56 @@ class Fit:
 
     def __getitem__(self, key: Any) -> Self:
         key = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, str) for part in key):
+            raise TypeError(
+                "a fit is indexed by position; use fit.group(key) for a group, "
+                "and fit.coef[..., fit.names.index(name)] for a coefficient"
+            )
         if not any(part is Ellipsis for part in key):
             key = (*key, ...)
         axes = self.status.ndim
-        self.status[key]  # too many indices would otherwise reach the coefficients' axis
+        try:
+            self.status[key]  # too many indices would otherwise reach the coefficients' axis
+        except IndexError as error:
+            raise IndexError(f"the batch of fits has shape {self.shape}: {error}") from None
         fields = {n: a[(*key, *[slice(None)] * (a.ndim - axes))] for n, a in self._fields.items()}
-        return type(self)(fields, self._about)
+        about = self._about
+        if about.labels:
+            on_host = tuple(part if is_on_host(part) else to_host(part) for part in key)
+            about = about._replace(
+                labels=tuple(a.select(self.shape, on_host) for a in about.labels)
+            )
+        return type(self)(fields, about)
+
+    @derived
+    def keys(self) -> Any:
+        """The groups' sorted keys, a null last: an array, or a tuple of arrays for several keys."""
+        groups = self._about.labels_of("group")
+        if groups is None:
+            return None
+        index = groups.index.ravel()
+        if groups.axis(self.shape) is None:
+            index = index[0]
+        elif self._about.labels_of("row") is not None:
+            index = np.unique(index)
+        keys = tuple(_read_only(key.values[index]) for key in groups.keys)
+        return keys if len(keys) > 1 else keys[0]
+
+    def group(self, *key: Any) -> Self:
+        """The fit for one key (or tuple of keys), or that group's windows."""
+        groups = self._about.labels_of("group")
+        if groups is None:
+            raise ValueError("group() needs fits that were made with by=")
+        key = key[0] if len(key) == 1 and isinstance(key[0], tuple) else key
+        (position,) = groups.locate([Key.of("key", [part]) for part in key])
+        found, axis = np.flatnonzero(groups.index == position), groups.axis(self.shape)
+        if not len(found):
+            raise KeyError(f"no group has the key {', '.join(map(repr, key))}")
+        if axis is None:
+            return self
+        is_windowed = self._about.labels_of("row") is not None
+        chosen = beside(self._xp, found, self.coef) if is_windowed else int(found[0])
+        return self[(*[slice(None)] * axis, chosen)]
 
     def __repr__(self) -> str:
         size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
@@ -117,9 +163,14 @@ class Fit:
                 )
         return "\n  ".join(lines)
 
+    def _anchored(self, name: str) -> Array:
+        """A field per coefficient, less those measured from a level that the fit lacks."""
+        value, hidden = self._fields[name], self._fields.get("unanchored")
+        return value if hidden is None else namespace_of(value).where(hidden, math.nan, value)
+
     @property
     def _xp(self) -> Namespace:
-        return namespace_of(self.coef)
+        return namespace_of(self.status)
 
     @derived
     def _host(self) -> Self:

@@ -6,7 +6,6 @@ squared length there, so no covariance matrix is formed, and none has to be inve
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,46 +16,10 @@ from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import standardise
 from fastreg.inputs.libraries import NUMPY
 from fastreg.results import tails
-from fastreg.results.text import table
+from fastreg.results.outcomes import Anova, FTest, TTest
 
 if TYPE_CHECKING:
     from fastreg.results.linear import LinearFit
-
-
-@dataclass(frozen=True)
-class TTest:
-    estimate: np.ndarray
-    stderr: np.ndarray
-    statistic: np.ndarray
-    pvalue: np.ndarray
-    df: np.ndarray
-
-
-@dataclass(frozen=True)
-class FTest:
-    statistic: np.ndarray
-    pvalue: np.ndarray
-    df: np.ndarray
-    df_resid: np.ndarray
-
-
-@dataclass(frozen=True, repr=False)
-class Anova:
-    """Each array has a last axis along `terms`, which ends with "Residual"."""
-
-    terms: list[str]
-    df: np.ndarray
-    sum_sq: np.ndarray
-    mean_sq: np.ndarray
-    statistic: np.ndarray
-    pvalue: np.ndarray
-
-    def __repr__(self) -> str:
-        if self.df.ndim > 1:
-            return (
-                f"Anova of fits of shape {self.df.shape[:-1]}, with terms {', '.join(self.terms)}"
-            )
-        return table(self.terms, {name: a for name, a in vars(self).items() if name != "terms"})
 
 
 @np.errstate(all="ignore")
@@ -70,18 +33,17 @@ def t_test(fit: LinearFit, contrast: Any, value: Any, alternative: str) -> TTest
     unknown = _needs_unknown(fit, matrix)
     estimate, stderr = np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, stderr)
     df = np.broadcast_to(fit._df_test[..., None], estimate.shape)
-    if (
-        len(matrix) == 1
-        and (isinstance(contrast, str) or np.asarray(contrast).dtype.kind != "U")
-        and np.ndim(contrast) < 2
-    ):
+    is_list = np.ndim(contrast) == (1 if _is_names(contrast) else 2)
+    if len(matrix) == 1 and not is_list:
         estimate, stderr, df = estimate[..., 0], stderr[..., 0], df[..., 0]
 
     excess = estimate - _hypothesised("value", value, estimate.shape)
     pvalue = tails.two_sided(excess, stderr, df)
     if alternative != "two-sided":
         pvalue = np.where((excess > 0) == (alternative == "greater"), pvalue / 2, 1 - pvalue / 2)
-    return TTest(estimate[()], stderr[()], excess / stderr, pvalue[()], df[()])
+    return TTest(
+        fit._about, fit.shape, estimate[()], stderr[()], excess / stderr, pvalue[()], df[()]
+    )
 
 
 @np.errstate(all="ignore")
@@ -95,7 +57,14 @@ def f_test(fit: LinearFit, R: Any, q: Any) -> FTest:
     _, _, statistic = _wald(fit, excess, directions, len(matrix))
     statistic = np.where(_needs_unknown(fit, matrix).any(axis=-1), np.nan, statistic)[()]
     df = np.full(fit.shape, float(len(matrix)))[()]
-    return FTest(statistic, tails.f_tail(statistic, df, fit._df_test), df, fit._df_test[()])
+    return FTest(
+        fit._about,
+        fit.shape,
+        statistic,
+        tails.f_tail(statistic, df, fit._df_test),
+        df,
+        fit._df_test[()],
+    )
 
 
 @np.errstate(all="ignore")
@@ -126,7 +95,14 @@ def anova(fit: LinearFit, kind: int) -> Anova:
     )
     pvalue = tails.f_tail(statistic, df, fit._df_test[..., None])
     return Anova(
-        [*names, "Residual"], df, sum_sq, sum_sq / np.where(df > 0, df, np.nan), statistic, pvalue
+        fit._about,
+        fit.shape,
+        [*names, "Residual"],
+        df,
+        sum_sq,
+        sum_sq / np.where(df > 0, df, np.nan),
+        statistic,
+        pvalue,
     )
 
 
@@ -135,7 +111,8 @@ def _evaluate(fit: LinearFit, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarra
     size, origin = matrix.shape[-1], fit._fields["origin"][..., None, :]
     local = matrix @ fit._about.design.to_raw(np, np.eye(size), origin).mT
     # Either basis gives the estimate. Take the one in which less cancels.
-    raw_terms = matrix * np.where(np.isnan(fit.coef), 0.0, fit.coef)[..., None, :]
+    coef = fit._fields["coef"]
+    raw_terms = matrix * np.where(np.isnan(coef), 0.0, coef)[..., None, :]
     local_terms = local * fit._local[..., None, :]
     use_raw = np.abs(raw_terms).sum(axis=-1) <= np.abs(local_terms).sum(axis=-1)
     estimate = np.where(use_raw, raw_terms.sum(axis=-1), local_terms.sum(axis=-1))
@@ -175,9 +152,13 @@ def _needs_unknown(fit: LinearFit, matrix: np.ndarray) -> np.ndarray:
     return np.isnan(fit.coef) @ (matrix != 0).T
 
 
+def _is_names(contrast: Any) -> bool:
+    return np.asarray(contrast).dtype.kind == "U"
+
+
 def _contrast_matrix(fit: LinearFit, argument: str, contrast: Any) -> np.ndarray:
     names = fit.names
-    if np.asarray(contrast).dtype.kind == "U":
+    if _is_names(contrast):
         columns = {name: (name,) for name in names} | {t.name: t.columns for t in fit._about.terms}
         wanted = np.ravel(contrast).tolist()
         if unknown := [name for name in wanted if name not in columns]:

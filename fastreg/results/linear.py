@@ -16,12 +16,15 @@ from fastreg.core.arrays import (
 )
 from fastreg.core.checks import check_choice
 from fastreg.core.least_squares import raw_spread
-from fastreg.core.status import has_estimates
+from fastreg.core.status import Status, has_estimates
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
 from fastreg.core.wald import robust_model_wald
-from fastreg.inputs.libraries import NUMPY, is_on_host, without_mask
+from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.results import hypotheses, prediction, tails
 from fastreg.results.fit import Fit, derived
+from fastreg.results.linear_tables import fit_table, term_table
+from fastreg.results.new_rows import NewRows
+from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.summary import Summary, summarise
 
 
@@ -32,10 +35,10 @@ class LinearFit(Fit):
     intervals, tests) is float64 NumPy. Both are computed on first use.
     """
 
-    @property
+    @derived
     def stderr(self) -> Array:
         """The coefficients' standard errors (..., p), by the fit's `cov_type`."""
-        return self._fields["stderr"]
+        return self._anchored("stderr")
 
     @property
     def nobs(self) -> Array:
@@ -125,15 +128,20 @@ class LinearFit(Fit):
         """Schwarz's criterion, with parameters counted as in `aic`."""
         return -2.0 * self.loglik + self._xp.log(self.nobs) * self._rank
 
-    def predict(self, X: Any) -> Array:
-        """The fitted means (..., q) at new rows (..., q, k), or (..., q) for a curve in one `x`."""
-        return prediction.predict(self, X)
+    def predict(self, X: Any, *, by: Any = None) -> Array:
+        """The fitted means (..., q) at new rows (..., q, k), or (..., q) for a curve in one `x`.
 
-    def residuals(self, X: Any, y: Any) -> Array:
-        """`y - predict(X)`: unweighted, and NaN on rows with a missing value."""
-        if y is None:
-            raise TypeError("y must be an array, not None")
-        return prediction.predict(self, X, y)
+        A fit made from a frame takes a frame. Grouped fits need each row's key, from that frame
+        or as `by`; window i predicts row i. A key or a level not seen before gives NaN.
+        """
+        return prediction.predict(self, NewRows(X, by=by))
+
+    def residuals(self, X: Any, y: Any = None, *, by: Any = None) -> Array:
+        """`y - predict(X)`: unweighted, and NaN on rows with a missing value.
+
+        For a formula, the frame `X` holds `y`.
+        """
+        return prediction.predict(self, NewRows(X, y, by), residuals=True)
 
     @derived
     def pvalue(self) -> np.ndarray:
@@ -161,6 +169,7 @@ class LinearFit(Fit):
         level: float = 0.95,
         kind: Literal["mean", "observation"] = "mean",
         *,
+        by: Any = None,
         weights: Any = None,
     ) -> np.ndarray:
         """Limits (..., q, 2) for the mean at new rows, or for a new observation there.
@@ -170,38 +179,32 @@ class LinearFit(Fit):
         check_choice("kind", kind, ("mean", "observation"))
         if weights is not None and kind == "mean":
             raise ValueError("weights describe new observations, so they need kind='observation'")
-        host = self._host
-        X, weights = (
-            a if is_on_host(a) else to_host(a) for a in (X, 1.0 if weights is None else weights)
-        )
-        weights = without_mask(NUMPY.numbers("weights", weights))
-        if np.any(weights < 0):
-            raise ValueError("weights must not be negative")
-        with np.errstate(all="ignore"):
-            stderr = prediction.mean_stderr(host, X)
-            if kind == "observation":
-                stderr = np.hypot(
-                    stderr, host.sigma[..., None] / np.sqrt(weights, dtype=np.float64)
-                )
-            return tails.interval(host.predict(X), stderr, host._df_test, level)
+        if kind == "observation":
+            weights = host_numbers("weights", 1.0 if weights is None else weights).astype(
+                np.float64
+            )
+            if np.any(weights < 0):
+                raise ValueError("weights must not be negative")
+        new = NewRows(X if is_on_host(X) else to_host(X), by=by)
+        return prediction.predict_interval(self._host, new, level, weights)
 
     def t_test(
         self,
         contrast: Any,
         value: Any = 0,
         alternative: Literal["two-sided", "less", "greater"] = "two-sided",
-    ) -> hypotheses.TTest:
+    ) -> TTest:
         """Test `contrast @ coef = value`, for a coefficient's name or a vector (p,).
 
         A list of names, or a matrix (r, p), gives r separate tests on a last axis.
         """
         return hypotheses.t_test(self._host, contrast, value, alternative)
 
-    def f_test(self, R: Any, q: Any = 0) -> hypotheses.FTest:
+    def f_test(self, R: Any, q: Any = 0) -> FTest:
         """Test `R @ coef = q` jointly, for a matrix (r, p) or names of terms or coefficients."""
         return hypotheses.f_test(self._host, R, q)
 
-    def anova(self, type: Literal[1, 2, 3] = 2) -> hypotheses.Anova:
+    def anova(self, type: Literal[1, 2, 3] = 2) -> Anova:
         """An F-test for each term: after those before it (type 1), after those that do not
         contain it (type 2), or after all others (type 3)."""
         return hypotheses.anova(self._host, type)
@@ -209,6 +212,21 @@ class LinearFit(Fit):
     def summary(self) -> Summary:
         """A text report: the usual table for one fit, and an overview for many."""
         return summarise(self._host)
+
+    def to_frame(
+        self,
+        kind: Literal["terms", "fits"] = "terms",
+        *,
+        level: float = 0.95,
+        backend: str | None = None,
+    ) -> Any:
+        """A table with a row per fit and coefficient, or for "fits" a row per fit.
+
+        It comes in the input's frame library. After arrays, that is pandas if it is installed,
+        or else polars or pyarrow; `backend` names another.
+        """
+        check_choice("kind", kind, ("terms", "fits"))
+        return term_table(self, level, backend) if kind == "terms" else fit_table(self, backend)
 
     def _coefficient_tails(self, *, log: bool) -> np.ndarray:
         coef, stderr, df = map(to_host, (self.coef, self.stderr, self._df_test))
@@ -233,7 +251,7 @@ class LinearFit(Fit):
     def _rank(self) -> Array:
         """`rank` in the floating type. Only a deficient fit needs its columns counted."""
         xp = self._xp
-        if xp is np and not np.any(self.status == 1):
+        if xp is np and not np.any(self.status == Status.RANK_DEFICIENT):
             return np.full_like(self.nobs, self.coef.shape[-1])
         return xp.astype(self.rank, self.nobs.dtype)
 
@@ -251,7 +269,7 @@ class LinearFit(Fit):
     def _local(self) -> Array:
         """The coefficients in the local basis, with zero for those that were not estimated."""
         xp, moved = self._xp, self._fields["local"]
-        local = join(xp, [moved, self.coef[..., moved.shape[-1] :]])
+        local = join(xp, [moved, self._fields["coef"][..., moved.shape[-1] :]])
         return xp.where(xp.isnan(local), 0.0, local)
 
     @property

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace, device_of, matvec, squared_norm
+from fastreg.core.arrays import Array, Namespace, float_type, matvec, nonnegative, squared_norm
 from fastreg.core.design import Design
 from fastreg.core.seams import State, Step
 from fastreg.core.triangle import unpack_lower, unpack_symmetric
-from fastreg.inputs.libraries import NUMPY, Library, library_of, without_mask
+from fastreg.inputs.libraries import library_of
+from fastreg.results import tails
+from fastreg.results.new_rows import NewRows
 
 if TYPE_CHECKING:
     from fastreg.results.linear import LinearFit
@@ -39,8 +41,8 @@ class _Predict(Step):
 
 
 @dataclass(frozen=True)
-class _Leverage(Step):
-    """The variance of a prediction, over the residual variance, or with "meat" over the RSS."""
+class _Margin(Step):
+    """Half the width of the interval for the mean, or with "weights" for a new observation."""
 
     design: Design
 
@@ -48,81 +50,57 @@ class _Leverage(Step):
         one = xp.ones_like(state["factor"][..., :1])
         columns = self.design.columns(xp, state["x"] - state["origin"], one)
         basis = matvec(unpack_lower(xp, state["factor"]), columns)
-        if "meat" not in state:
-            return {"value": squared_norm(xp, basis)}
-        return {
-            "value": xp.sum(basis * matvec(unpack_symmetric(xp, state["meat"]), basis), axis=-1)
-        }
+        if "meat" in state:
+            spread = matvec(unpack_symmetric(xp, state["meat"]), basis)
+            variance = nonnegative(xp, xp.sum(basis * spread, axis=-1)) * state["df_resid"]
+        else:
+            variance = squared_norm(xp, basis)
+        if "weights" in state:
+            variance = variance + 1.0 / state["weights"]
+        return {"value": state["unit"] * xp.sqrt(variance)}
 
 
-def predict(fit: LinearFit, X: Any, y: Any = None) -> Array:
-    """Predictions, or with `y` residuals."""
-    library = library_of({"the fit": fit.coef, "X": X, "y": y})
-    xp = library.xp
-    per_fit = {"origin": fit._fields["origin"], "local": fit._local, "failed": ~fit._has_estimates}
-    if fit._xp is np and xp is not np:
-        per_fit = {
-            name: xp.asarray(np.array(a), device=library.device) for name, a in per_fit.items()
-        }
-    new = _new_rows(fit, library, X, y)
-    bits = max(library.float_bits(a) for a in (per_fit["origin"], *new.values()))
-    if xp is not np:
-        dtype = xp.float64 if bits == 64 else xp.float32
-        new = {name: xp.astype(array, dtype) for name, array in new.items()}
-    return _over_rows(xp, _Predict(fit._about.design), fit, per_fit, new, bits)
+def predict(fit: LinearFit, new: NewRows, *, residuals: bool = False) -> Array:
+    per_fit = {"origin": fit._fields["origin"], "local": fit._local}
+    return _over_rows(
+        _Predict(fit._about.design), fit, per_fit, new.read(fit, with_response=residuals)
+    )
 
 
-def mean_stderr(fit: LinearFit, X: Any) -> np.ndarray:
-    """The standard errors of `predict`, for a fit on the host."""
+def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -> np.ndarray:
+    """For a fit on the host. `weights` is None for the mean."""
+    new = new.read(fit)
     per_fit = {
         name: fit._fields[name] for name in ("origin", "factor", "meat") if name in fit._fields
     }
-    leverage = _over_rows(
-        np, _Leverage(fit._about.design), fit, per_fit, _new_rows(fit, NUMPY, X), 64
+    per_fit |= {"unit": fit.sigma * tails.quantile(fit._df_test, level), "df_resid": fit.df_resid}
+    extra = {} if weights is None else {"weights": np.atleast_1d(weights)}
+    margin = _over_rows(_Margin(fit._about.design), fit, per_fit, new, extra)
+    centre = _over_rows(
+        _Predict(fit._about.design), fit, {"origin": per_fit["origin"], "local": fit._local}, new
     )
-    scale = fit._fields["residual_norm"] if "meat" in per_fit else fit.sigma
-    return np.where(fit.df_resid > 0, scale, np.nan)[..., None] * np.sqrt(np.maximum(leverage, 0))
-
-
-def _new_rows(fit: LinearFit, library: Library, X: Any, y: Any = None) -> dict[str, Array]:
-    """`x` as (..., q, k) and any `y` as (..., q)."""
-    xp, predictors = library.xp, fit._fields["origin"].shape[-1]
-    new = {"x": X, "y": y}
-    new = {
-        n: without_mask(library.numbers(n.replace("x", "X"), a))
-        for n, a in new.items()
-        if a is not None
-    }
-    new = {n: xp.astype(a, xp.int8) if a.dtype == xp.bool else a for n, a in new.items()}
-    if X is None and predictors == 0:
-        rows = new["y"].shape[-1] if "y" in new else 1
-        new["x"] = xp.zeros((rows, 0), dtype=xp.float32, device=device_of(fit.coef))
-    elif X is None:
-        raise TypeError("X must be an array of predictors, not None")
-    elif fit._about.one_predictor or (new["x"].ndim == 1 and predictors == 1):
-        new["x"] = new["x"][..., None] if new["x"].ndim else new["x"][None, None]
-    shape = tuple(new["x"].shape)
-    if len(shape) < 2 or shape[-1] != predictors:
-        hint = "; for one new row pass X[None]" if shape == (predictors,) else ""
-        raise ValueError(f"X must have shape (..., q, {predictors}), not {shape}{hint}")
-    if "y" in new and tuple(new["y"].shape[-1:]) != shape[-2:-1]:
-        raise ValueError(
-            f"y must have shape (..., {shape[-2]}) to match X, not {tuple(new['y'].shape)}"
-        )
-    return new
+    return tails.limits(centre, margin)
 
 
 def _over_rows(
-    xp: Namespace, step: Step, fit: LinearFit, per_fit: State, new: State, bits: int
+    step: Step, fit: LinearFit, per_fit: State, new: NewRows, per_row: State | None = None
 ) -> Array:
     """Apply a step to every pair of a fit and one of its new rows."""
-    axes = len(fit.shape)
-    given = {name: (a[(*[slice(None)] * axes, None, ...)], axes + 1) for name, a in per_fit.items()}
-    given |= {name: (a, a.ndim - (name == "x")) for name, a in new.items()}
+    library = library_of({"the fit": fit.coef, "X": new.X, "y": new.y})
+    xp, rows = library.xp, new.arrays(fit, library) | dict(per_row or {})
+    paired, axes = new.pair(fit, {**per_fit, "failed": ~fit._has_estimates}, rows["x"])
+    bits = max(library.float_bits(array) for array in (fit.coef, *rows.values()))
+    if xp is not np:
+        rows = {name: xp.astype(array, float_type(xp, bits)) for name, array in rows.items()}
+        if fit._xp is np:
+            paired = {n: xp.asarray(np.array(a), device=library.device) for n, a in paired.items()}
+
+    given = {name: (array, axes) for name, array in paired.items()}
+    given |= {name: (array, array.ndim - (name == "x")) for name, array in rows.items()}
     try:
         shape = np.broadcast_shapes(*(tuple(a.shape[:leading]) for a, leading in given.values()))
     except ValueError:
-        shapes = " and ".join(str(tuple(a.shape)) for a in new.values())
+        shapes = " and ".join(str(tuple(array.shape)) for array in rows.values())
         raise ValueError(
             f"new data of shape {shapes} do not broadcast against fits of shape {fit.shape}"
         ) from None

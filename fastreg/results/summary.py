@@ -36,9 +36,25 @@ def summarise(fit: LinearFit) -> Summary:
     if math.prod(fit.shape) == 1:
         fit = fit[(0,) * len(fit.shape)]
     body = _many(fit) if fit.shape else _one(fit)
-    lines = [f"{method}, {errors} standard errors", f"Status: {count_statuses(fit)}", "", *body]
+    source = about.source
+    subject = (
+        "" if source is None or source.has_response_axis else f" for {source.response_names[0]}"
+    )
+    heading = [f"{method}{subject}, {errors} standard errors", *_labels(fit)]
+    lines = [*heading, f"Status: {count_statuses(fit)}", "", *body]
     notes = _notes(fit)
     return Summary("\n".join([*lines, "", *notes] if notes else lines))
+
+
+def _labels(fit: LinearFit) -> list[str]:
+    """The labels that all these fits have in common."""
+    common = [labels for labels in fit._about.labels if labels.index.size == 1]
+    parts = [
+        f"{key.name} = {key.values[labels.index.item()]}"
+        for labels in common
+        for key in labels.keys
+    ]
+    return [", ".join(parts)] if parts else []
 
 
 def _one(fit: LinearFit) -> list[str]:
@@ -79,12 +95,20 @@ def _many(fit: LinearFit) -> list[str]:
 
 
 def _notes(fit: LinearFit) -> list[str]:
-    aliased = ~fit._kept[fit.status == Status.RANK_DEFICIENT]
-    names = [name for name, dropped in zip(fit.names, aliased.any(axis=0), strict=True) if dropped]
-    if not names:
-        return []
+    about, notes = fit._about, []
     where = " in some fits" if fit.shape else ""
-    notes = [f"Not estimated{where}, as earlier columns explain them: {', '.join(names)}."]
-    if fit._about.design.intercept and not fit._about.one_predictor:
-        notes.append("If X already holds a constant column, pass intercept=False.")
+
+    def marked(flags: np.ndarray) -> str:
+        somewhere = flags[fit.status == Status.RANK_DEFICIENT].any(axis=0)
+        return ", ".join(name for name, flag in zip(fit.names, somewhere, strict=True) if flag)
+
+    if about.dates:
+        notes.append(f"Counted in days, dates since 1970-01-01: {', '.join(about.dates)}.")
+    if aliased := marked(~fit._kept):
+        notes.append(f"Not estimated{where}, as earlier columns explain them: {aliased}.")
+        is_coded = about.source is not None and about.source.predictors.coding is not None
+        if about.design.intercept and not about.one_predictor and not is_coded:
+            notes.append("If X already holds a constant column, pass intercept=False.")
+    if "unanchored" in fit._fields and (hidden := marked(fit._fields["unanchored"])):
+        notes.append(f"Not estimated{where}, as no row has the reference level: {hidden}.")
     return notes

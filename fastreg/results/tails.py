@@ -39,9 +39,17 @@ def f_tail(statistic: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.nd
 
 def interval(centre: np.ndarray, stderr: np.ndarray, df: np.ndarray, level: float) -> np.ndarray:
     """Limits on a new last axis, for values (..., m) with `df` (...)."""
+    return limits(centre, quantile(df, level)[..., None] * stderr)
+
+
+def quantile(df: np.ndarray, level: float) -> np.ndarray:
+    """The t that leaves 1 - level in both tails together."""
     from scipy.special import stdtrit
 
     distinct, inverse = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
-    quantile = -stdtrit(distinct, (1 - as_level(level)) / 2)[inverse].reshape(np.shape(df))
-    margin = quantile[..., None] * stderr
+    return -stdtrit(distinct, (1 - as_level(level)) / 2)[inverse].reshape(np.shape(df))
+
+
+@np.errstate(invalid="ignore")
+def limits(centre: np.ndarray, margin: np.ndarray) -> np.ndarray:
     return np.stack([centre - margin, centre + margin], axis=-1)

@@ -1,0 +1,42 @@
+"""The option `cluster`."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.arrays import Array, float_type
+from fastreg.inputs import series
+from fastreg.inputs.keys import Key, number_rows
+from fastreg.inputs.libraries import Library, is_on_host
+
+
+def cluster_codes(labels: Any, library: Library) -> Array:
+    """Numbers that the arithmetic can tell apart where the labels differ, and NaN for a null."""
+    if not is_on_host(labels):
+        return _ranks(labels, library)
+    shape: tuple[int, ...] = (-1,)
+    if not series.is_series(labels) and not isinstance(labels, str):
+        is_text = isinstance(labels, list | tuple) and np.asarray(labels).dtype.kind == "U"
+        labels = np.array(labels, dtype=object) if is_text else np.asanyarray(labels)
+        if library.widest_float == 64 and _fits_float64(labels):
+            return labels
+        shape, labels = labels.shape, labels.ravel()
+    codes, (distinct,) = number_rows([Key.of("cluster", labels)])
+    return np.where(distinct.is_null()[codes], np.nan, codes).reshape(shape)
+
+
+def _fits_float64(labels: np.ndarray) -> bool:
+    if labels.dtype.kind in "iu" and labels.size:
+        return bool(
+            int(np.asarray(labels).min()) > -(2**53) and int(np.asarray(labels).max()) < 2**53
+        )
+    return labels.dtype.kind in "bf"
+
+
+def _ranks(labels: Array, library: Library) -> Array:
+    xp = library.xp
+    if not xp.isdtype(labels.dtype, "integral"):
+        return labels
+    flat = xp.reshape(labels, (-1,))
+    ranks = xp.reshape(xp.searchsorted(xp.sort(flat), flat), labels.shape)
+    return xp.astype(ranks, float_type(xp, library.widest_float))

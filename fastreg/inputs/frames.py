@@ -1,0 +1,172 @@
+"""Calls on data frames: `model(formula, frame)`, and `model(frame_of_predictors, series)`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastreg.inputs import formulas, series
+from fastreg.inputs.options import COLUMN_OPTIONS, Options
+from fastreg.inputs.tables import Columns, Table, plain_predictors
+from fastreg.inputs.terms import Predictors, Term, plain_terms
+
+if TYPE_CHECKING:
+    from fastreg.inputs.coding import Coding
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to get one side of a model from a frame: these columns, through any coding."""
+
+    variables: tuple[Any, ...]
+    coding: Coding | None = field(default=None, compare=False)
+
+    def apply(self, columns: Columns) -> Predictors:
+        if self.coding is None:
+            return plain_predictors(columns, self.variables)
+        return self.coding.apply(columns)
+
+
+class Source(NamedTuple):
+    """What a fit remembers of its frame, to read a new one."""
+
+    library: str
+    predictors: Recipe
+    response: Recipe | None
+    response_names: tuple[str, ...]
+    keys: tuple[str, ...]  # the columns named by `by`
+    has_response_axis: bool
+
+
+class FrameCall(NamedTuple):
+    x: Predictors
+    y: Any
+    options: Options  # with columns in place of their names
+    terms: tuple[Term, ...]
+    source: Source
+    dates: tuple[str, ...]
+
+
+def read_call(X: Any, y: Any, options: Options) -> FrameCall:
+    is_formula = isinstance(X, str)
+    if options.responses is not None and not is_formula:
+        raise ValueError("responses= goes with a formula, as in '~ x'; here, pass a frame as y")
+    table = Table("with a formula, the second argument", y) if is_formula else Table("X", X)
+    named = {option: column_names(getattr(options, option)) for option in COLUMN_OPTIONS}
+    extras = [name for names in named.values() for name in names]
+    y_names = _response_names(options, y)
+    taken = {*extras, *y_names}
+    x_names = [name for name in table.names if name not in taken]
+    left = right = None
+    if is_formula:
+        left, right = _sides(X, x_names, options)
+        options = replace(options, intercept=right.has_intercept)
+        x_names, y_names = right.variables, y_names or left.variables
+
+    columns = table.read([*x_names, *y_names, *extras])
+    for option, names in named.items():
+        if names:
+            chosen: Any = [columns[name] for name in names]
+            options = replace(options, **{option: chosen if option == "by" else chosen[0]})
+    predictors, x, terms = _learn(right, x_names, columns, intercept=options.intercept)
+
+    labels: tuple[str, ...] = (str(getattr(y, "name", None) or "y"),)
+    response, has_axis = None, False
+    if y_names or series.is_frame(y):
+        has_axis = options.responses is not None or not y_names
+        y_columns = columns if y_names else Table("y", y).read(Table("y", y).names)
+        y_names = y_names or list(y_columns)
+        response, values, labels = _learn_response(
+            left if left and left.terms else None, y_names, y_columns
+        )
+        has_axis = has_axis or len(labels) > 1
+        y = response_matrix(values, has_axis=has_axis)
+
+    dates = tuple(str(name) for name in x_names if series.is_time(columns[name]))
+    library = next(iter(columns.values())).implementation.value
+    source = Source(library, predictors, response, labels, tuple(named["by"]), has_axis)
+    return FrameCall(x, y, options, terms, source, dates)
+
+
+def response_matrix(sides: Predictors, *, has_axis: bool) -> np.ndarray:
+    """(responses, rows), or without that axis (rows,)."""
+    if len(sides.blocks) == 1:
+        return sides.blocks[0].T if has_axis else sides.blocks[0][:, 0]
+    return np.concat([block.T for block in sides.blocks])
+
+
+def check_alignment(arguments: dict[str, Any]) -> None:
+    """Rows are matched by position, so pandas objects must agree on their index."""
+    indexed = [
+        (n, a.index)
+        for n, a in arguments.items()
+        if type(a).__module__.startswith("pandas") and hasattr(a, "index")
+    ]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"{indexed[0][0]} and {name} have different indexes; align them, "
+                "or pass .to_numpy() to match the rows by position"
+            )
+
+
+def column_names(value: Any) -> list[str]:
+    """The columns that an option names, if it names any."""
+    names = list(value) if isinstance(value, list | tuple) else [value]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def _response_names(options: Options, y: Any) -> list[Any]:
+    """The response columns that the call names outside a formula."""
+    if options.responses is None:
+        return [y] if isinstance(y, str) else []
+    names = [options.responses] if isinstance(options.responses, str) else list(options.responses)
+    if not names or len(set(names)) < len(names):
+        raise ValueError("responses must name at least one column, and each only once")
+    return names
+
+
+def _sides(formula: str, free: list[Any], options: Options) -> tuple[formulas.Side, formulas.Side]:
+    left, right = formulas.parse(formula, tuple(map(str, free)) if "." in formula else ())
+    if bool(left.terms) == (options.responses is not None):
+        raise ValueError(
+            "name the response either in the formula, as in 'y ~ x', "
+            "or beside it, as in '~ x' with responses=[...]"
+        )
+    if any("lag(" in f.expr for f in left.factors + right.factors) and (
+        options.by is not None or options.time is not None
+    ):
+        raise ValueError(
+            "lag() in a formula knows nothing of by= or time=; add the lagged column to the frame"
+        )
+    return left, right if options.intercept else right.without_intercept()
+
+
+def _learn(
+    side: formulas.Side | None, names: list[Any], columns: Columns, *, intercept: bool
+) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
+    if side is None or (side.is_plain and all(series.is_number(columns[name]) for name in names)):
+        terms = plain_terms(tuple(map(str, names)), intercept=intercept)
+        return Recipe(tuple(names)), plain_predictors(columns, names), terms
+    from fastreg.inputs.coding import Coding
+
+    coding = Coding(side)
+    predictors = coding.learn(columns)
+    return Recipe(tuple(names), coding), predictors, coding.terms
+
+
+def _learn_response(
+    side: formulas.Side | None, names: list[Any], columns: Columns
+) -> tuple[Recipe, Predictors, tuple[str, ...]]:
+    if side is None or side.is_plain:
+        for name in names:
+            if not series.is_number(columns[name]):
+                raise TypeError(
+                    f"the response {name!r} must hold numbers, not {columns[name].dtype}"
+                )
+    recipe, values, terms = _learn(side, names, columns, intercept=False)
+    if recipe.coding is not None and recipe.coding.has_factors:
+        raise TypeError(f"the response {terms[0].name} must be a number, not a factor")
+    return recipe, values, tuple(name for term in terms for name in term.columns)

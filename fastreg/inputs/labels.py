@@ -1,0 +1,85 @@
+"""What the fits of a batch are called: their groups, responses or rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import UTC
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg.inputs.keys import Key, number_rows
+
+Kind = Literal["group", "row", "response"]
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A table of labels, and each fit's position in it. Equal by value, for the sake of JAX."""
+
+    kind: Kind
+    keys: tuple[Key, ...]
+    index: np.ndarray  # broadcasts against the batch
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.index.shape))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Labels)
+            and self.kind == other.kind
+            and np.array_equal(self.index, other.index)
+            and (self.keys is other.keys or self._positions == other._positions)
+        )
+
+    def select(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> Labels:
+        """For `batch[key]`. The index stays of size one along axes that it does not vary on."""
+        chosen = np.broadcast_to(self.index, shape)[key]
+        for axis in range(chosen.ndim):
+            first = chosen[(*[slice(None)] * axis, slice(1), ...)]
+            if chosen.strides[axis] == 0 or np.all(chosen == first):
+                chosen = first
+        return replace(self, index=np.asarray(chosen))
+
+    def axes(self, shape: tuple[int, ...]) -> list[int]:
+        """The batch axes along which the labels run. A lone one runs along an axis of size one."""
+        own = range(len(shape) - self.index.ndim, len(shape))
+        running = [axis for axis, size in zip(own, self.index.shape, strict=True) if size != 1]
+        return running or [axis for axis in own if shape[axis] == 1][:1]
+
+    def axis(self, shape: tuple[int, ...]) -> int | None:
+        """The one such axis, or None if a single label serves all fits."""
+        axes = self.axes(shape)
+        if len(axes) > 1:
+            raise ValueError(f"this selection has spread the {self.kind}s over several axes")
+        return axes[0] if axes else None
+
+    def locate(self, keys: list[Key]) -> np.ndarray:
+        """The position in the table of each row of new labels, or -1."""
+        if len(keys) != len(self.keys):
+            names = ", ".join(key.name for key in self.keys)
+            raise ValueError(
+                f"the fits have {len(self.keys)} key(s), {names}, but {len(keys)} came"
+            )
+        pairs = zip(keys, self.keys, strict=True)
+        keys = [_as_dates(new) if old.values.dtype.kind == "M" else new for new, old in pairs]
+        numbers, distinct = number_rows(keys)
+        wanted = zip(*(key.plain() for key in distinct), strict=True)
+        return np.array([self._positions.get(labels, -1) for labels in wanted], np.int64)[numbers]
+
+    @cached_property
+    def _positions(self) -> dict[tuple[Any, ...], int]:
+        rows = zip(*(key.plain() for key in self.keys), strict=True)
+        return {labels: position for position, labels in enumerate(rows)}
+
+
+def _as_dates(key: Key) -> Key:
+    """Dates may come as text, or as Python objects with a time zone."""
+    if key.values.dtype.kind == "M":
+        return key
+    times = [
+        t.astimezone(UTC).replace(tzinfo=None) if getattr(t, "tzinfo", None) else t
+        for t in key.plain()
+    ]
+    return Key(key.name, np.array([getattr(time, "asm8", time) for time in times], dtype="M8"))

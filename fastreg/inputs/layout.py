@@ -1,0 +1,80 @@
+"""Which rows belong to which fit, and in what order: the options `by` and `time`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.core.seams import Ranges
+from fastreg.inputs.keys import Key, as_keys, find_groups, spread_over_rows
+
+
+class Layout(NamedTuple):
+    runs: Ranges | None = None  # end to end, each in time order; None for one run in input order
+    by_label: np.ndarray | None = None  # the permutation of the runs that sorts `keys`
+    keys: tuple[Key, ...] = ()
+    time: Key | None = None
+    untimed: np.ndarray | None = None  # rows whose time is missing, if any
+
+
+def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
+    """Rows are put in time order only if it matters, that is if `ordered`."""
+    layout = Layout()
+    if by is not None:
+        keys = as_keys(by)
+        _check_length("by", keys[0], rows)
+        runs, by_label, labels = find_groups(keys)
+        layout = Layout(runs, by_label, tuple(labels))
+    if time is None:
+        return layout
+    times = Key.of("time", time)
+    _check_length("time", times, rows)
+    if (
+        times.values.dtype.kind == "O"
+        and not isinstance(times.column, np.ndarray)
+        and times.column.dtype.is_integer()
+    ):
+        times = Key(times.name, times.values.astype(np.float64))
+    if times.values.dtype.kind not in "mMiuf":
+        raise TypeError(
+            f"time must hold dates or numbers, not {times.column.dtype}; parse it first"
+        )
+    untimed = times.is_null()
+    layout = layout._replace(time=times, untimed=untimed if untimed.any() else None)
+    return layout._replace(runs=_in_time_order(layout.runs, times.values)) if ordered else layout
+
+
+def set_aside(runs: Ranges | None, rows: np.ndarray) -> Ranges:
+    """Move the marked rows out of their runs, into a last one of their own."""
+    runs = runs or _single_run(len(rows))
+    order = np.arange(len(rows)) if runs.order is None else runs.order
+    leaves = rows[order]
+    length = np.append(
+        runs.length - np.add.reduceat(leaves, runs.start, dtype=np.int64), leaves.sum()
+    )
+    length = length[length > 0]
+    return Ranges(np.cumsum(length) - length, length, np.concat([order[~leaves], order[leaves]]))
+
+
+def _in_time_order(runs: Ranges | None, times: np.ndarray) -> Ranges | None:
+    from fastreg.engines.cpu.grouping import group_rows
+
+    listed = times if runs is None or runs.order is None else times[runs.order]
+    steps_back = ~(listed[1:] >= listed[:-1])
+    if runs is not None:
+        steps_back[runs.start[1:] - 1] = False
+    if not steps_back.any():
+        return runs
+    by_time = np.argsort(times, kind="stable")
+    if runs is None:
+        return _single_run(len(times))._replace(order=by_time)
+    within = group_rows(spread_over_rows(runs, np.arange(len(runs.start)))[by_time]).order
+    return runs._replace(order=by_time if within is None else by_time[within])
+
+
+def _single_run(rows: int) -> Ranges:
+    return Ranges(np.zeros(1, np.int64), np.full(1, rows, np.int64))
+
+
+def _check_length(argument: str, key: Key, rows: int) -> None:
+    if len(key) != rows:
+        raise ValueError(f"{argument} has {len(key):,} values, but the data have {rows:,} rows")

@@ -1,0 +1,144 @@
+"""From a call's arguments, in any form, to one checked `Problem`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.core.arrays import Array, is_traced
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Ranges, Rows
+from fastreg.core.status import Status
+from fastreg.inputs import series
+from fastreg.inputs.arrays import line_up
+from fastreg.inputs.frames import Source, check_alignment, read_call
+from fastreg.inputs.keys import Key, spread_over_rows
+from fastreg.inputs.labels import Labels
+from fastreg.inputs.layout import Layout, find_layout, set_aside
+from fastreg.inputs.libraries import Library
+from fastreg.inputs.options import COLUMN_OPTIONS, Options
+from fastreg.inputs.terms import Baseline, Term, plain_terms
+
+
+class Problem(NamedTuple):
+    """Checked input, ready for any model."""
+
+    library: Library
+    rows: Rows  # the whole table, not yet cut into groups or windows
+    precision: Precision
+    options: Options
+    terms: tuple[Term, ...]
+    layout: Layout = Layout()
+    source: Source | None = None
+    baselines: tuple[Baseline, ...] = ()
+    dates: tuple[str, ...] = ()  # the predictors that count days
+
+    @property
+    def shares_design(self) -> bool:
+        """Whether each design serves enough responses to be worth factorising apart."""
+        fits = math.prod(self.rows.batch_shape)
+        return fits >= 8 and fits >= 8 * math.prod(self.rows.without_response().batch_shape)
+
+    @property
+    def groups(self) -> Ranges | None:
+        """The series that windows slide along, end to end. Rows with no time are kept apart."""
+        runs, untimed = self.layout.runs, self.layout.untimed
+        return runs if untimed is None else set_aside(runs, untimed)
+
+    @property
+    def time(self) -> np.ndarray | None:
+        """Each row's time. A row that has none is masked, so any value will do there."""
+        time, untimed = self.layout.time, self.layout.untimed
+        if time is None or untimed is None:
+            return None if time is None else time.values
+        return np.where(untimed, np.zeros((), time.values.dtype), time.values)
+
+    @property
+    def rows_by_fit(self) -> Rows:
+        """`rows`, and if they are grouped or reordered, with a first batch axis for the groups."""
+        runs, by_label = self.layout.runs, self.layout.by_label
+        if runs is None:
+            return self.rows
+        shape = (-1, *[1] * len(self.rows.batch_shape))
+        start, length = (a if by_label is None else a[by_label] for a in (runs.start, runs.length))
+        columns = {
+            name: tuple(b[None, ...] for b in blocks) for name, blocks in self.rows.columns.items()
+        }
+        return Rows(columns, Ranges(start.reshape(shape), length.reshape(shape), runs.order))
+
+    def labels(self) -> tuple[Labels, ...]:
+        layout, labels = self.layout, []
+        has_responses = self.source is not None and self.source.has_response_axis
+        if self.options.is_windowed:
+            shape = (-1, 1) if has_responses else (-1,)
+            rows = np.arange(self.rows.length)
+            if layout.runs is not None and layout.by_label is not None:
+                group = spread_over_rows(layout.runs, np.argsort(layout.by_label))
+                labels.append(Labels("group", layout.keys, group.reshape(shape)))
+            times = () if layout.time is None else (layout.time.take(rows),)
+            labels.append(Labels("row", (Key("row", rows), *times), rows.reshape(shape)))
+        elif layout.keys:
+            index = np.arange(len(layout.keys[0])).reshape(-1, *[1] * len(self.rows.batch_shape))
+            labels.append(Labels("group", layout.keys, index))
+        if self.source is not None and has_responses:
+            names = np.array(self.source.response_names, dtype=object)
+            labels.append(Labels("response", (Key("response", names),), np.arange(len(names))))
+        return tuple(labels)
+
+
+def prepare(X: Any, y: Any, options: Options, *, one_predictor: bool = False) -> Problem:
+    """`one_predictor` is for models of a single `x`, which is then (..., n)."""
+    if not isinstance(X, np.ndarray) or not isinstance(y, np.ndarray):
+        check_alignment(
+            {"X": X, "y": y} | {name: getattr(options, name) for name in COLUMN_OPTIONS}
+        )
+    call = None
+    if isinstance(X, str) or series.is_frame(X) or series.is_series(X):
+        call = read_call(X, y, options)
+        X, y, options = call.x, call.y, call.options
+    elif options.responses is not None:
+        raise ValueError("responses= goes with a formula; with arrays, pass y as (responses, rows)")
+    library, rows, precision = line_up(X, y, options, one_predictor=one_predictor)
+
+    if call is not None:
+        problem = Problem(library, rows, precision, options, call.terms, source=call.source)
+        problem = problem._replace(baselines=X.baselines, dates=call.dates)
+    else:
+        names = ("x",) if one_predictor else tuple(f"x{j + 1}" for j in range(rows.widths["x"]))
+        terms = plain_terms(names, intercept=options.intercept)
+        dates = names if isinstance(X, np.ndarray) and X.dtype.kind in "mM" else ()
+        problem = Problem(library, rows, precision, options, terms, dates=dates)
+    return problem if options.by is None and options.time is None else _laid_out(problem)
+
+
+def refuse_bad_values(problem: Problem, status: Array) -> None:
+    """Raise for negative weights, and for missing values if asked to."""
+    xp, columns = problem.library.xp, problem.rows.columns
+    # A negative weight spoils its fit, so the weights need no pass of their own until one is.
+    for weights in columns.get("weights", ()):
+        if is_traced(weights) or not (is_traced(status) or xp.any(status == int(Status.NONFINITE))):
+            continue
+        negative = xp.astype(weights, xp.int8) < 0 if weights.dtype == xp.bool else weights < 0
+        for mask in columns.get("weights.mask", ()):
+            negative &= ~mask
+        if xp.any(negative):
+            raise ValueError("weights must not be negative; give a row weight 0 to drop it")
+
+    for name, blocks in columns.items() if problem.options.nan_policy == "raise" else ():
+        for block in blocks:
+            if not is_traced(block) and xp.any(block if name.endswith(".mask") else block != block):
+                raise ValueError(
+                    f"{name.removesuffix('.mask')} has missing values and nan_policy is 'raise'; "
+                    "pass nan_policy='omit' to drop those rows"
+                )
+
+
+def _laid_out(problem: Problem) -> Problem:
+    options, rows = problem.options, problem.rows
+    ordered = options.is_windowed or options.cov_type == "HAC"
+    layout = find_layout(options.by, options.time, rows.length, ordered=ordered)
+    if layout.untimed is not None:  # a missing time is a missing value
+        gaps = np.where(layout.untimed, np.float32(np.nan), np.float32(0))
+        gaps = problem.library.numbers("time", gaps.reshape(*[1] * len(rows.batch_shape), -1, 1))
+        rows = Rows({**rows.columns, "time": (gaps,)})
+    return problem._replace(rows=rows, layout=layout)

@@ -1,0 +1,145 @@
+"""Check new data against a fit, and pair each new row with the fit that it belongs to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastreg.core.arrays import Array, beside
+from fastreg.core.seams import State
+from fastreg.inputs import series
+from fastreg.inputs.frames import column_names, response_matrix
+from fastreg.inputs.keys import as_keys
+from fastreg.inputs.labels import Kind
+from fastreg.inputs.libraries import Library, without_mask
+from fastreg.inputs.tables import Table
+
+if TYPE_CHECKING:
+    from fastreg.results.fit import Fit
+
+
+class NewRows(NamedTuple):
+    X: Any
+    y: Any = None
+    by: Any = None
+
+    def read(self, fit: Fit, *, with_response: bool = False) -> NewRows:
+        """Arrays in place of a frame, which also supplies what the fit's own frame did."""
+        source = fit._about.source
+        if source is None or not (series.is_frame(self.X) or series.is_series(self.X)):
+            if source is not None and source.predictors.coding is not None:
+                raise TypeError("this fit's formula codes its columns, so X must be a data frame")
+            if with_response and self.y is None:
+                raise TypeError("residuals need y")
+            return self
+        table, y, by = Table("X", self.X), self.y, self.by
+        if (
+            by is None
+            and source.keys
+            and _axis(fit, "group") is not None
+            and _axis(fit, "row") is None
+        ):
+            by = list(source.keys)
+        keys = column_names(by)
+        responses = source.response if with_response and y is None else None
+        if with_response and y is None and responses is None:
+            raise TypeError("residuals need y")
+        columns = table.read(
+            [*source.predictors.variables, *keys, *(responses.variables if responses else ())]
+        )
+        if responses is not None:
+            y = response_matrix(responses.apply(columns), has_axis=source.has_response_axis)
+            if (chosen := fit._about.labels_of("response")) is not None:
+                axis = _axis(fit, "response")
+                y = y[chosen.index.reshape(() if axis is None else -1)]
+        X = source.predictors.apply(columns).dense()
+        return NewRows(
+            X[:, 0] if fit._about.one_predictor else X,
+            y,
+            [columns[k] for k in keys] if keys else by,
+        )
+
+    def arrays(self, fit: Fit, library: Library) -> dict[str, Array]:
+        """`x` as (..., q, k), and any `y` as (..., q)."""
+        xp, predictors = library.xp, fit._fields["origin"].shape[-1]
+        new = {}
+        for name, value in (("X", self.X), ("y", self.y)):
+            if value is not None:
+                array = without_mask(library.numbers(name, value))
+                new[name.lower()] = xp.astype(array, xp.int8) if array.dtype == xp.bool else array
+        if self.X is None and predictors == 0:
+            rows = (
+                new["y"].shape[-1]
+                if "y" in new
+                else 1
+                if self.by is None
+                else len(as_keys(self.by)[0])
+            )
+            new["x"] = xp.zeros((rows, 0), dtype=xp.float32, device=library.device)
+        elif self.X is None:
+            raise TypeError("X must be an array of predictors, not None")
+        elif fit._about.one_predictor or (new["x"].ndim == 1 and predictors == 1):
+            new["x"] = new["x"][..., None] if new["x"].ndim else new["x"][None, None]
+        shape = tuple(new["x"].shape)
+        if len(shape) < 2 or shape[-1] != predictors:
+            hint = "; for one new row pass X[None]" if shape == (predictors,) else ""
+            raise ValueError(f"X must have shape (..., q, {predictors}), not {shape}{hint}")
+        if "y" in new and tuple(new["y"].shape[-1:]) != shape[-2:-1]:
+            raise ValueError(
+                f"y must have shape (..., {shape[-2]}) to match X, not {tuple(new['y'].shape)}"
+            )
+        return new
+
+    def pair(self, fit: Fit, per_fit: State, x: Array) -> tuple[dict[str, Array], int]:
+        """`per_fit` with the new rows as its last batch axis, and how many batch axes that makes.
+
+        The entry "failed" also marks the rows whose key has no fit.
+        """
+        xp, axes, rows = fit._xp, len(fit.shape), x.shape[-2]
+        groups, group_axis, row_axis = (
+            fit._about.labels_of("group"),
+            _axis(fit, "group"),
+            _axis(fit, "row"),
+        )
+        if self.by is not None and groups is None:
+            raise ValueError("by= needs fits that were made with by=")
+        if row_axis is None and self.by is None:
+            if group_axis is not None and x.ndim - 2 < axes - group_axis:
+                raise ValueError(
+                    "these fits are grouped, so pass by= with each new row's key; "
+                    "or, for every group's prediction at the same rows, pass X[None]"
+                )
+            return {n: a[(*[slice(None)] * axes, None, ...)] for n, a in per_fit.items()}, axes + 1
+        if row_axis is not None and fit.shape[row_axis] != rows:
+            raise ValueError(
+                f"row i is predicted by window i, so X needs {fit.shape[row_axis]:,} rows, not "
+                f"{rows:,}; to predict from one window, select it, as in fit[-1].predict(X)"
+            )
+
+        axis = group_axis if row_axis is None else row_axis
+        if axis is None:  # a single group
+            per_fit, axis, axes = {n: a[None, ...] for n, a in per_fit.items()}, 0, axes + 1
+        paired = {name: xp.moveaxis(a, axis, axes - 1) for name, a in per_fit.items()}
+        if self.by is None or groups is None:
+            return paired, axes
+        wanted, held = groups.locate(as_keys(self.by)), groups.index.ravel()
+        if len(wanted) != rows:
+            raise ValueError(f"by has {len(wanted):,} values, but X has {rows:,} rows")
+        unknown = wanted != held if row_axis is not None else None
+        if unknown is None:
+            place = np.full(len(groups.keys[0]) + 1, -1)
+            place[held] = np.arange(len(held))
+            unknown, chosen = place[wanted] < 0, beside(xp, np.maximum(place[wanted], 0), fit.coef)
+            if not len(held):  # no fit at all: give the rows one to point at
+                paired = {
+                    n: xp.zeros_like(xp.any(a, axis=axes - 1, keepdims=True), dtype=a.dtype)
+                    for n, a in paired.items()
+                }
+            paired = {name: xp.take(a, chosen, axis=axes - 1) for name, a in paired.items()}
+        return paired | {"failed": paired["failed"] | beside(xp, unknown, fit.coef)}, axes
+
+
+def _axis(fit: Fit, kind: Kind) -> int | None:
+    labels = fit._about.labels_of(kind)
+    return None if labels is None else labels.axis(fit.shape)
