@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from narwhals import Series
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
+_SAMPLE = 1000
 
 
 def is_frame(value: Any) -> bool:
@@ -66,6 +67,19 @@ def to_numpy(series: Series[Any]) -> np.ndarray:
 
 def integer_codes(series: Series[Any]) -> np.ndarray | None:
     """Integers that are equal where the labels are, by the library's own hashing if it has any."""
+    is_long_text = str(series.dtype) == "String" and len(series) > _SAMPLE
+    if is_long_text and _run_starts(series[:_SAMPLE]).size < _SAMPLE // 4:
+        starts = _run_starts(series)  # comparing neighbours is far cheaper than hashing
+        codes = _hashed_codes(series[starts])
+        return None if codes is None else np.repeat(codes, np.diff(starts, append=len(series)))
+    return _hashed_codes(series)
+
+
+def _run_starts(series: Series[Any]) -> np.ndarray:
+    return np.flatnonzero((series != series.shift(1)).fill_null(True).to_numpy())
+
+
+def _hashed_codes(series: Series[Any]) -> np.ndarray | None:
     import narwhals as nw
 
     native, library = series.to_native(), series.implementation
@@ -78,7 +92,8 @@ def integer_codes(series: Series[Any]) -> np.ndarray | None:
     if library.is_polars() and series.dtype in (nw.String, nw.Categorical, nw.Enum):
         pl = sys.modules["polars"]
         native = native.cast(pl.Categorical) if series.dtype == nw.String else native
-        return native.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        codes = native.to_physical()
+        return (codes.cast(pl.Int64).fill_null(-1) if codes.null_count() else codes).to_numpy()
     if library.is_polars():
         return native.rank("dense").fill_null(0).to_numpy()
     if library.is_pyarrow():
