@@ -17,15 +17,26 @@ _BLOCK = 512  # rows in one plain sum: rounding errors grow with it
 
 def sweep(xp: Namespace, step: Step, slabs: Callable[[], Iterable[Data]], state: State) -> State:
     """`slabs()` gives the fits' rows in one or more consecutive parts."""
+    return finish(xp, step, add_rows(xp, step, slabs, state), state)
+
+
+def add_rows(
+    xp: Namespace, step: Step, slabs: Callable[[], Iterable[Data]], state: State
+) -> dict[str, Array]:
+    """The step's sums, and under `ANCHOR` any anchor."""
     anchor = _first_anchor(xp, step, slabs())
-    if anchor is not None:
-        state = ChainMap({ANCHOR: anchor}, state)  # type: ignore[arg-type]
-    sums: dict[str, Array] = {}
+    sums = {} if anchor is None else {ANCHOR: anchor}
+    state = _anchored(sums, state)
     for data in slabs():
         for name, term in step.row(xp, data, state).items():
             total = _total(xp, term)
             sums[name] = sums[name] + total if name in sums else total
-    return step.finish(xp, sums, state)
+    return sums
+
+
+def finish(xp: Namespace, step: Step, sums: State, state: State) -> State:
+    """What the step writes, from the result of `add_rows`."""
+    return step.finish(xp, sums, _anchored(sums, state))
 
 
 @lru_cache(maxsize=512)
@@ -39,6 +50,12 @@ def output_slots(signature: Signature) -> dict[str, Slot]:
     data = {name: np.empty((0, 1, width)) for name, width in signature.widths}
     outputs = sweep(np, signature.step, lambda: [data], state)
     return {name: Slot(value.shape[1:], value.dtype.kind) for name, value in outputs.items()}
+
+
+def _anchored(sums: State, state: State) -> State:
+    if ANCHOR not in sums:
+        return state
+    return ChainMap({ANCHOR: sums[ANCHOR]}, state)  # type: ignore[arg-type]
 
 
 def _first_anchor(xp: Namespace, step: Step, slabs: Iterable[Data]) -> Array | None:

@@ -17,6 +17,7 @@ from fastreg.core.seams import SHARED, Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import unpack_lower
 from fastreg.models.linear import Estimate, LinearModel, report_design, report_response
+from fastreg.models.ols_derivative import ols_derivative
 from fastreg.models.ols_wide import Refine, Survey, WideSolve
 from fastreg.models.sandwich import sandwich_results, sandwich_steps
 from fastreg.models.solved import Solved
@@ -31,13 +32,14 @@ def ols_plan(model: LinearModel, predictors: int, *, share_design: bool) -> Plan
     response_fields = ["status", "coef", "stderr", "local", "residual_norm", "explained_norm"]
     results = (*response_fields, *design_fields, *sandwich_results(model))
     sizes = model.precision, model.design.size(predictors) + 1
+    derivative = ols_derivative(model)
     if not share_design:
-        return Plan(_stages(model), results, *sizes)
+        return Plan(_stages(model), results, *sizes, derivative=derivative)
 
     once = _stages(replace(model, cov_type="classical"), for_sharing=True)
     shared = Plan(once, (*design_fields, "norms", "total_weight"), *sizes)
     respond = Stage((Respond(model), *sandwich_steps(model, wide=False)))
-    return Plan((respond, *_stages(model, where="alone")), results, *sizes, shared)
+    return Plan((respond, *_stages(model, where="alone")), results, *sizes, shared, derivative)
 
 
 def _stages(

@@ -1,22 +1,55 @@
-"""Run a plan on JAX arrays."""
+# mypy: allow-untyped-calls
+"""Run a plan on JAX arrays.
+
+A plan is one primitive, which becomes fused kernels or plain XLA when it is lowered, and one
+`custom_jvp` around that takes its derivatives from the model.
+"""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from fastreg.core.arrays import Array
+from fastreg.core.arrays import Array, is_traced
 from fastreg.core.seams import Plan, Rows, State
-from fastreg.engines import functional
+from fastreg.engines import ragged
+from fastreg.engines.jax.derivative import solve
+from fastreg.engines.jax.sharding import with_automatic_axes
+from fastreg.engines.jax.task import Operands, Task
+
+_LARGEST_CONSTANT = 4096  # entries of a host array that a program may hold as a literal
 
 
 def run(plan: Plan, rows: Rows, given: State, *, portable: bool) -> dict[str, Array]:
-    return _portable(plan, rows.spread_over, dict(rows.columns), dict(given))
+    """The plan's results, each (*batch, *its own shape)."""
+    task = Task(plan, rows.batch_shape, portable)
+    operands = Operands(dict(rows.columns), dict(given))
+    if rows.ranges is not None:
+        start, length, *tables = rows.ranges
+        ones = np.ones((1,) * len(task.shape), np.int64)
+        start, length, _ = np.broadcast_arrays(start, length, ones)
+        task = task._replace(buckets=ragged.buckets_of(length))
+        ranges = _as_operands((start, length, tuple(tables)), rows.length, portable=portable)
+        operands = Operands(operands.columns, operands.given, *ranges)
+    return with_automatic_axes(partial(solve, task), operands, len(task.shape))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _portable(
-    plan: Plan, shape: tuple[int, ...], columns: dict[str, tuple[Array, ...]], given: State
-) -> dict[str, Array]:
-    with jax.default_matmul_precision("highest"):
-        return functional.run(jnp, plan, Rows(columns, spread_over=shape), given, jax.lax.cond)
+def _as_operands(host: Any, rows: int, *, portable: bool) -> Any:
+    """A tree of host integers as inputs of the program, which so serves all of these shapes."""
+    dtype = jax.dtypes.canonicalize_dtype(np.int64)
+    if rows > np.iinfo(dtype).max // 2:
+        raise ValueError(f"groups and windows over {rows:,} rows need jax_enable_x64")
+    host = jax.tree.map(lambda array: array.astype(dtype), host)
+    if not is_traced(_anything()):
+        return jax.device_put(host)
+    if portable or sum(array.size for array in jax.tree.leaves(host)) <= _LARGEST_CONSTANT:
+        return jax.lax.optimization_barrier(host)  # or XLA would index with them as it compiles
+    return jax.pure_callback(lambda: host, host)
+
+
+@jax.jit
+def _anything() -> Array:
+    """A tracer exactly when a program is being staged."""
+    return jnp.zeros(())

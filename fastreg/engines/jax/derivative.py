@@ -1,0 +1,65 @@
+"""The derivative rule: a plan's `Derivative`, evaluated at its solution."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from fastreg.core.arrays import Array
+from fastreg.core.seams import Step
+from fastreg.engines.jax import primitive
+from fastreg.engines.jax.portable import Traced
+from fastreg.engines.jax.task import Operands, Task
+
+Fields = dict[str, Array]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def solve(task: Task, operands: Operands) -> Fields:
+    return primitive.solve(task, operands)
+
+
+@partial(solve.defjvp, symbolic_zeros=True)
+def _solve_jvp(
+    task: Task, primals: tuple[Operands], tangents: tuple[Operands]
+) -> tuple[Fields, Fields]:
+    (operands,), (changes,) = primals, tangents
+    results = solve(task, operands)  # not the primitive: higher derivatives come back here
+    moves = {
+        index: change
+        for index, change in enumerate(jax.tree.leaves(changes))
+        if not isinstance(change, SymbolicZero)
+    }
+    moved = _push_forward(task, operands, moves, results)
+    return results, {
+        name: moved[name] if name in moved else SymbolicZero(jax.typeof(value).to_tangent_aval())
+        for name, value in results.items()
+    }
+
+
+@partial(jax.jit, static_argnums=0)
+def _push_forward(
+    task: Task, operands: Operands, moves: dict[int, Array], results: Fields
+) -> Fields:
+    """The tangents of the results, given those of the operands' leaves at some positions."""
+    plan, engine = task.plan, Traced(jnp, task.buckets)
+    if plan.derivative is None:
+        raise NotImplementedError("this model has no derivatives; use jax.lax.stop_gradient")
+    leaves, tree = jax.tree.flatten(operands)
+
+    def stand_in(step: Step, moving: dict[int, Array], earlier: Fields) -> Fields:
+        own = jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moving).values())
+        bits = plan.precision.work
+        state = {n: engine.cast(a, bits) for n, a in (own.given | results | earlier).items()}
+        return {
+            name: jnp.where(jnp.isfinite(results[name]), value.astype(results[name].dtype), 0.0)
+            for name, value in engine.sweep(step, own.rows(task.shape), state, bits).items()
+        }
+
+    moved: Fields = {}
+    with jax.default_matmul_precision("highest"):
+        for step in plan.derivative.steps:
+            at = {index: leaves[index] for index in moves}, {name: results[name] for name in moved}
+            moved = moved | jax.jvp(partial(stand_in, step), at, (moves, moved))[1]
+    return moved

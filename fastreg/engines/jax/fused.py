@@ -1,0 +1,67 @@
+"""Run the fused kernels on XLA's own buffers."""
+
+from dataclasses import fields, is_dataclass, replace
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from fastreg.core.arrays import Array, to_host
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Plan, Rows
+from fastreg.engines import chunks
+from fastreg.engines.cpu.sweep import sweep
+from fastreg.engines.jax.task import Operands, Task
+
+
+def serves(platform: str) -> bool:
+    return platform == "cpu" or (platform == "cuda" and find_spec("cupy") is not None)
+
+
+def run(task: Task, operands: Operands, *, platform: str) -> dict[str, Array]:
+    return buffer_callback(partial(fill, task, platform), task.result_types(operands))(operands)
+
+
+def fill(task: Task, platform: str, context: Any, out: dict[str, Any], operands: Operands) -> None:
+    """Write the results for one device's buffers."""
+    plan = _plan_in_float64(task.plan)
+    shape = next(iter(out.values())).shape[: len(task.shape)]
+    if platform == "cpu":
+        out, operands = jax.tree.map(np.asarray, (out, operands))
+        chunks.run(np, sweep, plan, _rows(operands, shape), operands.given, out=out)
+        return
+
+    import cupy
+
+    from fastreg.engines import cuda  # type: ignore[attr-defined,unused-ignore]
+
+    out, operands = jax.tree.map(cupy.asarray, (out, operands))
+    with next(iter(out.values())).device, cupy.cuda.ExternalStream(context.stream):
+        cuda.run(plan, _rows(operands, shape), operands.given, out=out)
+
+
+def _rows(operands: Operands, shape: tuple[int, ...]) -> Rows:
+    rows = operands.rows(shape)
+    if rows.ranges is None:
+        return rows
+    ranges = jax.tree.map(lambda array: to_host(array).astype(np.int64, copy=False), rows.ranges)
+    return replace(rows, ranges=ranges)
+
+
+@lru_cache(maxsize=256)
+def _plan_in_float64(plan: Plan) -> Plan:
+    """The kernels work in float64 even where JAX has no such type."""
+    return plan if plan.precision.work == 64 else _in_float64(plan)
+
+
+def _in_float64(part: Any) -> Any:
+    if isinstance(part, Precision):
+        return replace(part, work=64)
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(part, **{f.name: _in_float64(getattr(part, f.name)) for f in fields(part)})
+    if isinstance(part, tuple):
+        return getattr(part, "_make", tuple)(map(_in_float64, part))
+    return part
