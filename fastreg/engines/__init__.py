@@ -31,6 +31,10 @@ def run(
     given = given or {}
     if device == "gpu":
         raise NotImplementedError('device="gpu"')
+    if is_cupy_namespace(xp) and not portable:
+        from fastreg.engines import cuda
+
+        return cuda.run(plan, rows, given, progress=progress)
     if is_numpy_namespace(xp) and not portable:
         from fastreg.engines.cpu.sweep import sweep
 
@@ -51,9 +55,9 @@ def run(
 def apply(xp: Namespace, step: Step, given: State, shape: tuple[int, ...], bits: int = 64) -> Array:
     """The "value" of a step that has only a finish, over a batch of this shape.
 
-    On NumPy it is fused, so it needs no temporaries.
+    On NumPy and CuPy it is fused, so it needs no temporaries.
     """
-    if xp is np:
+    if xp is np or is_cupy_namespace(xp):
         plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
         return run(xp, plan, Rows(spread_over=shape), given)["value"]
     with np.errstate(all="ignore"):

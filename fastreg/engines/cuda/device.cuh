@@ -1,0 +1,157 @@
+// What every kernel starts from. A block is one warp, and each of its lanes serves one task.
+
+typedef long long i64;
+
+constexpr int WARP = 32;
+#define ALL_LANES 0xffffffff
+
+// Copies from global to shared memory that hold no register while they are in flight.
+#ifdef __CUDACC__
+template <class T>
+__device__ __forceinline__ void begin_copy(T* to, const T* from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::
+                 "r"((unsigned)__cvta_generic_to_shared(to)),
+                 "l"(__cvta_generic_to_global(from)), "n"(sizeof(T)));
+#else
+    *to = *from;
+#endif
+}
+
+__device__ __forceinline__ void await_own_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+#endif
+
+__device__ __forceinline__ void await_copies() {
+    await_own_copies();
+    __syncwarp();
+}
+
+// A fit, or one piece of a long one.
+struct Task {
+    i64 index;    // among all tasks, chosen or not
+    i64 fit;      // among the fits that the tasks serve
+    i64 position; // of that fit in the chunk
+    i64 rank;     // among the fit's pieces
+    i64 spacing;  // of those, in `index`
+    i64 fit_rows;
+    i64 start;
+    int rows;
+};
+
+// The fields are those of `Tasks` in tasks.py.
+struct Tasks {
+    i64 size, fits, rows, piece;
+    const i64 *positions, *starts, *lengths, *first_pieces, *chosen;
+
+    __device__ __forceinline__ i64 count() const { return chosen ? chosen[0] : size; }
+
+    __device__ __forceinline__ Task operator[](i64 i) const {
+        Task task;
+        task.index = task.fit = chosen ? chosen[1 + i] : i;
+        task.rank = 0;
+        task.spacing = first_pieces ? 1 : fits;
+        if (first_pieces) {
+            task.fit = 0;
+            for (i64 end = fits; end - task.fit > 1;) {
+                const i64 middle = (task.fit + end) / 2;
+                if (first_pieces[middle] <= task.index) task.fit = middle;
+                else end = middle;
+            }
+            task.rank = task.index - first_pieces[task.fit];
+        } else if (task.index >= fits) {  // neighbours take the same rows of neighbouring fits
+            task.rank = task.index / fits;
+            task.fit = task.index - task.rank * fits;
+        }
+        task.position = positions ? positions[task.fit] : task.fit;
+        task.fit_rows = lengths ? lengths[task.fit] : rows;
+        task.start = (starts ? starts[task.fit] : 0) + task.rank * piece;
+        task.rows = (int)min(piece, task.fit_rows - task.rank * piece);
+        return task;
+    }
+};
+
+template <class T>
+__device__ __forceinline__ const T* moved(const T* pointer, i64 bytes) {
+    return (const T*)((const char*)pointer + bytes);
+}
+
+// ROWS rows of one array for each of a warp's tasks. TEAM adjacent lanes fetch one task's values
+// together, in the order that they have in memory, and then each lane reads those of its own task.
+template <class T, int ROWS, int WIDTH, int TEAM, bool BY_COLUMN>
+struct Tile {
+    // An odd number of words or doubles, so that the lanes read from different banks.
+    static constexpr int PITCH = ROWS * WIDTH + (sizeof(T) < 4 ? 4 / sizeof(T) : 1);
+    static constexpr int BATCH = TEAM < 4 ? TEAM : 4;
+
+    const T* origins[WARP];
+    T values[WARP * PITCH];
+
+    __device__ __forceinline__ T own(int row, int column) const {
+        return values[threadIdx.x * PITCH + row * WIDTH + column];
+    }
+
+    // Begin to copy each task's rows from `first` on, or those that the tile `order` names.
+    __device__ __forceinline__ void fetch(
+        const int* rows, int first, const i64* order, i64 row_stride, i64 column_stride
+    ) {
+#pragma unroll 1
+        for (int i = threadIdx.x % TEAM; i < ROWS * WIDTH; i += TEAM) {
+            const int row = BY_COLUMN ? i % ROWS : i / WIDTH;
+            const int column = BY_COLUMN ? i / ROWS : i % WIDTH;
+            const i64 offset = column * column_stride + (order ? 0 : (first + row) * row_stride);
+#pragma unroll 2
+            for (int turn = 0; turn < TEAM; turn += BATCH) {
+                const int task = turn * (WARP / TEAM) + threadIdx.x / TEAM;
+                const T* from[BATCH];
+                bool wanted[BATCH];
+#pragma unroll
+                for (int j = 0; j < BATCH; ++j) {
+                    const int other = task + j * (WARP / TEAM);
+                    wanted[j] = first + row < rows[other];
+                    from[j] = moved(origins[other], offset);
+                    if (order) from[j] = moved(from[j], order[other * (ROWS + 1) + row] * row_stride);
+                }
+                copy(values + task * PITCH + row * WIDTH + column, from, wanted);
+            }
+        }
+    }
+
+    static __device__ __forceinline__ void copy(T* to, const T* const* from, const bool* wanted) {
+        constexpr int STEP = WARP / TEAM * PITCH;
+        if constexpr (sizeof(T) >= 4) {
+#pragma unroll
+            for (int j = 0; j < BATCH; ++j)
+                if (wanted[j]) begin_copy(to + j * STEP, from[j]);
+        } else {  // too small for an asynchronous copy: at least let the loads overlap
+            T loaded[BATCH];
+#pragma unroll
+            for (int j = 0; j < BATCH; ++j) loaded[j] = wanted[j] ? *from[j] : T();
+#pragma unroll
+            for (int j = 0; j < BATCH; ++j) to[j * STEP] = loaded[j];
+        }
+    }
+};
+
+// Turns each lane's values into writes by adjacent lanes to adjacent addresses.
+template <int CAPACITY>
+struct Outbox {
+    i64 places[WARP];  // each lane's record, or -1
+    double values[WARP * (CAPACITY | 1)];
+
+    template <int COUNT, class T>
+    __device__ __forceinline__ void send(T* records, int width, const double (&own)[COUNT]) {
+        __syncwarp();
+#pragma unroll
+        for (int j = 0; j < COUNT; ++j) values[threadIdx.x * (COUNT | 1) + j] = own[j];
+        __syncwarp();
+#pragma unroll 4
+        for (int i = threadIdx.x; i < WARP * COUNT; i += WARP) {
+            const int lane = i / COUNT, j = i % COUNT;
+            if (places[lane] >= 0) records[places[lane] * width + j] = (T)values[lane * (COUNT | 1) + j];
+        }
+    }
+};
