@@ -155,7 +155,7 @@ def test_it_loads_no_extra_that_it_does_not_measure():
 def test_a_plot_names_its_extra(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["bench", "--plot", "plot.png"]) == 1
-    assert "install the 'plot' extra of fastreg-engine" in capsys.readouterr().err
+    assert "the 'plot' extra of fastreg-engine" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

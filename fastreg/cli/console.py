@@ -1,13 +1,13 @@
 """What the commands say: aligned tables, and messages of one line."""
 
-import sys
 import unicodedata
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from importlib.util import find_spec
 
 
 def note(message: str) -> None:
-    print(f"fastreg: {printable(message)}", file=sys.stderr)
+    """Something that the user should know of a run that succeeds."""
+    warnings.warn(message, stacklevel=2)
 
 
 def reason(error: BaseException) -> str:
@@ -16,14 +16,6 @@ def reason(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}"
     paragraph = str(error).strip().partition("\n\n")[0]
     return " ".join(map(str.strip, paragraph.splitlines())) or type(error).__name__
-
-
-def require(extra: str, purpose: str, *modules: str) -> None:
-    for module in modules:
-        if find_spec(module) is None:
-            raise ImportError(
-                f"{purpose} needs {module}: install the {extra!r} extra of fastreg-engine"
-            )
 
 
 def printable(text: str) -> str:

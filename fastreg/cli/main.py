@@ -10,12 +10,13 @@ from typing import NoReturn
 
 from fastreg import __version__
 from fastreg.cli.bench import command as bench
-from fastreg.cli.console import note, reason
+from fastreg.cli.console import printable, reason
+from fastreg.cli.fit import command as fit
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        note(f"{message} (see `{self.prog} --help`)")
+        _say(f"{message} (see `{self.prog} --help`)")
         raise SystemExit(2)
 
 
@@ -25,11 +26,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="fastreg", description="Many small regressions at once.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    fit.add_to(commands)
     bench.add_to(commands)
     options = parser.parse_args(arguments)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        # Notes wait for success, so that a failure is one line.
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always", UserWarning)
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -41,6 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:  # a formula is the user's code, and may raise anything
         if sys.flags.dev_mode:
             raise
-        note(reason(error))
+        _say(reason(error))
         return 1
+    for message in dict.fromkeys(str(caught.message) for caught in notes):
+        _say(message)
     return 0
+
+
+def _say(message: str) -> None:
+    print(f"fastreg: {printable(message)}", file=sys.stderr)

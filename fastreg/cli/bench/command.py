@@ -11,9 +11,9 @@ from typing import Any
 from fastreg.cli.bench.backends import BASELINE, FINDERS, REFERENCE
 from fastreg.cli.bench.measure import Batch, compare
 from fastreg.cli.bench.report import lines
-from fastreg.cli.console import require
 from fastreg.cli.files import check_destination, whole_file
 from fastreg.core.checks import as_count, check_choice
+from fastreg.core.extras import require
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
     if options.plot:
         check_destination("--plot", options.plot)
         check_choice("the extension of --plot", options.plot.suffix.lower(), _PICTURES)
-        require("plot", "--plot", "matplotlib")
+        require("matplotlib", "plot", "--plot")
 
     chosen = {REFERENCE, BASELINE, *options.backends}
     finders = {name: find for name, find in FINDERS.items() if name in chosen}

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from fastreg.cli.bench.backends import BASELINE, REFERENCE
 from fastreg.cli.bench.measure import Report
@@ -29,15 +29,20 @@ def _rates(axes: Axes, report: Report, colours: dict[str, str]) -> None:
     rates = [result.fits_per_second for result in results]
     limits = [r.fits_per_second * r.ceiling_gb_per_second / r.gb_per_second for r in results]
     places = range(len(rates))
-    bars = axes.barh(places, rates, 0.6, color=list(colours.values()))
-    short = EngFormatter(places=1)
-    axes.bar_label(bars, [short(rate) for rate in rates], padding=3)
+    axes.set_xscale("log")
+    axes.hlines(places, rates, limits, "0.85", zorder=0)
+    axes.scatter(rates, places, 70, list(colours.values()))
     axes.scatter(limits, places, 80, "black", marker="|", label="ceiling: reading the input once")
+    short = EngFormatter(places=1)
+    for point in zip(rates, places, strict=True):
+        axes.annotate(
+            short(point[0]), point, (-8, 0), textcoords="offset points", ha="right", va="center"
+        )
     axes.set_yticks(places, [result.about for result in results])
-    axes.invert_yaxis()
-    axes.margins(x=0.12)
-    axes.set_xlabel("fits per second")
+    axes.set(xlabel="fits per second", ylim=(len(rates) - 0.5, -0.5))
+    axes.margins(x=0.2)
     axes.xaxis.set_major_formatter(EngFormatter())
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
 
 

@@ -1,0 +1,1 @@
+"""`fastreg fit`."""

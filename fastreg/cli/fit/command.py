@@ -1,0 +1,144 @@
+"""The options of `fastreg fit`, and its run."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from fastreg.api.linear import ols
+from fastreg.cli.console import note, printable, reason
+from fastreg.cli.files import check_destination, whole_file
+from fastreg.core.extras import require
+from fastreg.results.fit import count_statuses
+
+# Each takes a formula, a frame and the keywords below, and refuses those it cannot honour.
+MODELS: dict[str, Any] = {"ols": ols}
+
+_FORMATS = ("csv", "tsv", "json", "parquet")
+_KEYWORDS = (
+    *("by", "time", "window", "gap", "halflife", "min_rows", "responses"),
+    *("weights", "weight_type", "cov_type", "lags", "cluster", "device"),
+)
+
+
+def add_to(commands: Any) -> None:
+    about = "fit a formula to a CSV, TSV or Parquet file"
+    example = 'example: fastreg fit countries.csv "lifeExp ~ year" --by country -o trends.csv'
+    parser = commands.add_parser("fit", help=about, description=about, epilog=example)
+    parser.set_defaults(run=run)
+    parser.add_argument("file", type=Path, metavar="FILE", help="- reads standard input")
+    parser.add_argument("formula", metavar="FORMULA", help='such as "y ~ x1 + x2"')
+    column: dict[str, Any] = {"metavar": "COLUMN"}
+    columns: dict[str, Any] = {"metavar": "COLUMN", "action": "append"}
+    count: dict[str, Any] = {"metavar": "N", "type": int}
+    span: dict[str, Any] = {"metavar": "SPAN", "type": _span}
+
+    add = parser.add_argument_group("which fits").add_argument
+    add("--by", **columns, help="one fit per value of this key; repeat it for several keys")
+    add("--window", **span, help="one fit per row, on N rows, a duration (90d) or 'expanding'")
+    add("--time", **column, help="the dates or numbers that order the rows")
+    add("--gap", **count, help="end each window this many rows earlier")
+    add("--halflife", **span, help="decay old rows, over N rows or a duration")
+    add("--min-rows", **count, help="usable rows that a fit needs")
+    add("--response", **columns, dest="responses", help='with "~ x", one fit for each of these')
+
+    add = parser.add_argument_group("model").add_argument
+    add("--model", choices=MODELS, default="ols", help="default: ols")
+    add("--weights", **column, help="the weight of each row")
+    add("--weight-type", choices=("precision", "frequency"), help="default: precision")
+    add("--cov-type", metavar="TYPE", help="classical (default), HC0 to HC3, HAC or cluster")
+    add("--lags", **count, help="for HAC standard errors, which it implies")
+    add("--cluster", **column, help="for clustered standard errors, which it implies")
+    add("--device", choices=["gpu"], help="stream the rows through the GPU")
+
+    add = parser.add_argument_group("reading").add_argument
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="between fields; 'tab' for a tab")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--skip", **count, help="the number of lines above the header")
+    add("--encoding", metavar="NAME", help="such as cp1252, gbk or utf-16 (default: utf-8)")
+    add("--na", action="append", default=[], metavar="TEXT", help="also means a missing value")
+    add("--date-format", metavar="FORMAT", help="for dates not in ISO form, such as %%d/%%m/%%Y")
+
+    add = parser.add_argument_group("writing").add_argument
+    add("-o", "--output", type=Path, metavar="OUT", help=f"a file: .{', .'.join(_FORMATS)}")
+    add("--format", choices=_FORMATS, help="of OUT, or else of standard output")
+    add("--table", choices=("terms", "fits"), help="a row per term (default), or per fit")
+
+
+def run(options: argparse.Namespace) -> None:
+    for module in ("pyarrow", "narwhals", "formulaic"):
+        require(module, "cli", "`fastreg fit`")
+    from fastreg.cli.fit import writing
+    from fastreg.cli.fit.table import load
+
+    form = _output_format(options)
+    fit = _fit(options, load(options))
+    wants_summary = not fit.shape and not options.table and (options.output or not form)
+    if form or not wants_summary:
+        table = fit.to_frame(options.table or "terms")
+        if options.output:
+            with whole_file(options.output) as stream:
+                writing.WRITERS[form](table, stream)
+        elif form:
+            writing.WRITERS[form](table, sys.stdout.buffer)
+        else:
+            writing.show(table)
+    if wants_summary:
+        print(*map(printable, fit.summary().split("\n")), sep="\n")
+    elif not fit.ok.all():
+        note(f"status: {count_statuses(fit)}")
+
+
+def _fit(options: argparse.Namespace, table: Any) -> Any:
+    keywords = {name: value for name in _KEYWORDS if (value := vars(options)[name]) is not None}
+    for name, cov_type in (("lags", "HAC"), ("cluster", "cluster")):
+        if name in keywords:
+            keywords.setdefault("cov_type", cov_type)
+    try:
+        return MODELS[options.model](options.formula, table, **keywords)
+    except (TypeError, ValueError) as error:
+        raise ValueError(_with_flags(reason(error))) from error
+
+
+def _with_flags(message: str) -> str:
+    """A message of the library, with its keywords spelled as this command's flags."""
+
+    def flag(match: re.Match[str]) -> str:
+        name = match[1].replace("_", "-").replace("responses", "response")
+        return f"--{name} {match[2] or ''}".rstrip()
+
+    keyword = rf"\b({'|'.join(_KEYWORDS)})(?:=(?:\.\.\.|\[.*?\]|('[^']*'|\w+))?|(?= must))"
+    return re.sub(keyword, flag, message)
+
+
+def _output_format(options: argparse.Namespace) -> str:
+    """Empty for text to be read on a screen."""
+    output = options.output
+    if output is None:
+        return options.format or ""
+    check_destination("-o", output)
+    if output.is_file() and options.file.is_file() and output.samefile(options.file):
+        raise ValueError(f"-o {output} would overwrite the input")
+    form = options.format or output.suffix[1:].lower()
+    if form not in _FORMATS:
+        raise ValueError(f"-o {output} must end in .{', .'.join(_FORMATS)}, or come with --format")
+    return form
+
+
+def _span(text: str) -> int | float | str:
+    """A number of rows, or else a duration for the model to read."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return text
+
+
+def _delimiter(text: str) -> str:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if len(text) != 1 or not text.isascii():
+        raise argparse.ArgumentTypeError(f"must be one ASCII character or 'tab', not {text!r}")
+    return text
