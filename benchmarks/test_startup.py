@@ -8,7 +8,7 @@ import pytest
 
 
 def measure(script, **environment):
-    prologue = "import resource, time, numpy as np\n"
+    prologue = "import time, numpy as np\n"
     command = [sys.executable, "-c", prologue + script]
     return float(subprocess.check_output(command, env=os.environ | environment))
 
@@ -30,6 +30,7 @@ t = time.perf_counter(); fastreg.ols(X, y); print(time.perf_counter() - t)
     note(f"{first:.2f} s on a new install, {later:.2f} s later")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("noise", [1, 1e-9])
 def test_memory_at_ten_million_fits(note, noise):
     script = f"""
@@ -37,7 +38,7 @@ import fastreg
 X, y = np.random.default_rng(0).random((10**7, 8, 4)), np.random.default_rng(1).random((10**7, 8))
 y *= {noise}
 y += X[..., 0]
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+peak = lambda: 1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 before, fit = peak(), fastreg.ols(X, y)
 print(peak() - before - sum(array.nbytes for array in fit._fields.values()))
 """

@@ -6,6 +6,7 @@ from oracles import BASE_X as X
 from oracles import BASE_Y as Y
 from oracles import assert_close
 
+import fastreg as fr
 from fastreg import Status
 
 NAN = np.nan
@@ -98,6 +99,7 @@ def test_offset_and_scale(backend, shift, scale):
 def test_response_whose_squares_leave_the_range(backend, scale):
     fit = backend.ols(X, Y * scale)
     assert_close([*(fit.stderr / scale) ** 2, fit.r2], [0.945, 0.27, 121 / 175])
+    assert_close(backend.ols(X, np.array([0, 1, -1, 0]) * scale).sigma / scale, 0.95**0.5)
 
 
 def test_integers_do_not_overflow(backend):
@@ -121,6 +123,10 @@ def test_float32_rank_follows_its_precision(backend):
     a, b, y = np.random.default_rng(2).standard_normal((3, 8)).astype(np.float32)
     assert backend.ols(np.column_stack([a, a * np.float32(0.3)]), y).rank == 2
     assert backend.ols(np.column_stack([a, a + b / 1000]), y).rank == 3
+
+
+def test_float16_rank_follows_its_precision():
+    assert fr.ols(np.float16([X * 0.1, X * 0.3]).T, Y).rank == 2
 
 
 def test_r2_is_centred_when_the_design_spans_the_constant(backend):

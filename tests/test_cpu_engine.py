@@ -50,7 +50,7 @@ def test_booleans_masks_and_dates(engine):
     gaps, keep = X > 2, y < 5
     fit = fr.ols(np.ma.array(X, mask=gaps), y, weights=keep, engine=engine)
     assert_close(fit.coef, list(map(lstsq, np.where(gaps, np.nan, X), np.where(keep, y, np.nan))))
-    shared = fr.ols(X[0], np.ma.array(y, mask=~keep), engine=engine)
+    shared = fr.ols(X[0], list(np.ma.array(y, mask=~keep)), engine=engine)
     assert_close(shared.coef, [lstsq(X[0], row) for row in np.where(keep, y, np.nan)])
     dates = np.array(["1970-01-02", "NaT", "1970-01-04", "1970-01-05T12"], "M8[ns]")
     assert_close(fr.ols(dates, [3, 0, 7, 10], engine=engine).coef, [1, 2])

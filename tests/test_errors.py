@@ -20,6 +20,7 @@ GAPPY = np.where(np.arange(10) == 4, np.nan, Y)
         (X.mT, Y, {}, ValueError, r"pass X\.mT"),
         (X, Y[:2], {}, ValueError, "do not broadcast"),
         (X, 1.0, {}, ValueError, "y must have a value for each row"),
+        (X, np.array(["1"] * 10, dtype=object), {}, TypeError, "not text"),
         (X, None, {}, TypeError, "y must be an array"),
         (X + 0j, Y, {}, TypeError, "X must hold real numbers"),
         (X, ["a"] * 10, {}, TypeError, "y must hold real numbers"),

@@ -126,6 +126,8 @@ def test_cluster_labels_of_any_type_and_with_gaps():
     words = [None if label == 4 else f"firm {label}" for label in CLUSTERS]
     for labels in (
         words,
+        [np.nan if word is None else word for word in words],
+        pd.Series(words, dtype="string"),
         np.where(kept, CLUSTERS, np.nan),
         np.ma.array(CLUSTERS + 2**60, mask=~kept),
     ):

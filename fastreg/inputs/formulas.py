@@ -52,14 +52,10 @@ def parse(formula: str, available: tuple[str, ...] = ()) -> tuple[Side, Side]:
         _ = left.variables, right.variables  # parses the Python inside
     except (formulaic.errors.FormulaicError, SyntaxError, ValueError) as error:
         reason = str(error).partition("\n")[0]
+        if "Missing operator" in reason:
+            reason += " A name with spaces goes in back quotes."
         raise ValueError(f"cannot read the formula {formula!r}: {reason}") from None
     return left, right
-
-
-def variables(formula: str) -> list[str]:
-    """The columns that a formula names, the response first."""
-    left, right = parse(formula)
-    return list(dict.fromkeys([*left.variables, *right.variables]))
 
 
 @lru_cache(maxsize=1024)
