@@ -35,7 +35,7 @@ def sweep(step: Step, chunk: Chunk, fits: Array | None) -> None:
             outputs = arrays.sweep(xp, step, lambda: map(read, slabs or [range(0)]), state)
             store(chunk, positions[group], outputs)
 
-    each(chunk, sweep_group, list(_similar_lengths(length, budget, chunk.batch.plan.width)))
+    each(chunk, sweep_group, list(similar_lengths(length, budget, chunk.batch.plan.width)))
 
 
 def finish(step: Step, chunk: Chunk, positions: np.ndarray, trace: RowTrace) -> None:
@@ -73,7 +73,7 @@ def store(chunk: Chunk, positions: np.ndarray, outputs: State) -> None:
         chunk.fields[name][index] = xp.astype(value, chunk.fields[name].dtype, copy=False)
 
 
-def _similar_lengths(length: np.ndarray, rows: int, least: int) -> Iterator[np.ndarray]:
+def similar_lengths(length: np.ndarray, rows: int, least: int) -> Iterator[np.ndarray]:
     """Groups of fits that hold about so many rows, and that padding at most doubles."""
     octave = np.frexp(length)[1]
     for size in np.unique(octave):
