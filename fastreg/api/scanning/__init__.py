@@ -1,0 +1,1 @@
+"""How a scan runs: tiles of pairs by matrix products, and hard pairs by least squares."""

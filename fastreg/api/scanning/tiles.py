@@ -1,0 +1,124 @@
+"""Scan mutable arrays a tile of pairs at a time, so that no whole copy is made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from fastreg.api.scanning.scanner import Scanner
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.seams import Data, State
+from fastreg.inputs.scan import ScanInput
+from fastreg.models.scan import Basis, Projected, pair_complete, pair_with_gaps, project
+
+_HOST_VALUES = 1 << 20  # in a temporary array
+_DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch
+_FEWEST_CANDIDATES = 256  # in a tile: a thinner product is slow
+_ENOUGH_PARTNERS = 16  # to repay a basis for one vector's own rows
+
+
+class Vectors(NamedTuple):
+    """Some candidates or responses."""
+
+    values: Array
+    projected: Projected
+
+    def take(self, xp: Namespace, index: Array) -> "Vectors":
+        return Vectors(xp.take(self.values, index, axis=0), self.projected.take(xp, index))
+
+
+def budget(array: Array) -> int:
+    """How many values a temporary array beside this one should hold."""
+    return _HOST_VALUES if "cpu" in str(array.device).lower() else _DEVICE_VALUES
+
+
+def blocks(count: int, size: int) -> Iterator[slice]:
+    size = max(size, 1)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def response_blocks(given: ScanInput) -> Iterator[tuple[slice, list[slice]]]:
+    """Runs of responses, each with the runs of candidates that make tiles of it."""
+    (candidates, rows), responses = given.candidates.shape, given.responses.shape[0]
+    values = budget(given.responses)
+    for columns in blocks(responses, min(4 * values // rows, values // _FEWEST_CANDIDATES)):
+        longest = max(rows, columns.stop - columns.start)
+        size = max(values // (8 * longest), min(_FEWEST_CANDIDATES, 4 * values // longest))
+        yield columns, list(blocks(candidates, size))
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Fits pairs on one basis."""
+
+    scanner: Scanner
+    shared: Data
+    basis: Basis
+
+    @classmethod
+    def around(cls, scanner: Scanner, shared: Data, responses: Array) -> tuple[Self, Vectors]:
+        responses = scanner.floats(responses)
+        tiles = cls(scanner, shared, scanner.basis(shared, responses))
+        return tiles, tiles.prepare(responses)
+
+    def prepare(self, values: Array) -> Vectors:
+        scanner = self.scanner
+        values = scanner.floats(values)
+        return Vectors(values, project(scanner.xp, scanner.model, self.basis, values))
+
+    def fit(self, x: Vectors, y: Vectors) -> dict[str, Array]:
+        """The fields of all these pairs, each of which broadcasts to (candidates, responses)."""
+        xp, model = self.scanner.xp, self.scanner.model
+        fields = self.scanner.fit_by_cosine(self.basis, pair_complete(x.projected, y.projected))
+        if not xp.all(fields["sound"]):
+            shape = fields["sound"].shape
+            fields = {
+                name: xp.asarray(xp.broadcast_to(value, shape), copy=True)
+                for name, value in fields.items()
+            }
+            if model.omit_missing:
+                self._refit_gaps(fields, x, y, are_candidates=True)
+                self._refit_gaps({n: a.mT for n, a in fields.items()}, y, x, are_candidates=False)
+            self._refit_alone(fields, x, y)
+        del fields["sound"]
+        return self.scanner.rounded(fields)
+
+    def _refit_gaps(
+        self, fields: State, own: Vectors, partners: Vectors, *, are_candidates: bool
+    ) -> None:
+        """Overwrite the pairs (own, partners) in which only the first has gaps."""
+        xp, model = self.scanner.xp, self.scanner.model
+        has_gaps = xp.isnan(own.projected.amplification)
+        complete = xp.isfinite(partners.projected.amplification)
+        others = xp.nonzero(complete)[0]
+        if others.shape[0] < _ENOUGH_PARTNERS or not xp.any(has_gaps):
+            return
+        projected = partners.projected.take(xp, others)
+        size, rows = self.basis.vectors.shape
+        step = budget(others) // ((size + 1) * max(rows, others.shape[0]))
+        positions = xp.nonzero(has_gaps)[0]
+        for block in blocks(positions.shape[0], step):
+            chosen = positions[block]
+            values = xp.take(own.values, chosen, axis=0)
+            basis, pairs = pair_with_gaps(
+                xp, model, self.basis, values, projected, are_candidates=are_candidates
+            )
+            new = self.scanner.fit_by_cosine(basis, pairs)
+            run = slice(int(chosen[0]), int(chosen[-1]) + 1)
+            where, shape = has_gaps[run][:, None] & complete, new["sound"].shape
+            for name, value in new.items():
+                fields[name][run, :][where] = xp.reshape(xp.broadcast_to(value, shape), (-1,))
+
+    def _refit_alone(self, fields: State, x: Vectors, y: Vectors) -> None:
+        xp, unsound = self.scanner.xp, ~fields["sound"]
+        rows, columns = xp.nonzero(unsound)
+        size, length = self.basis.vectors.shape
+        parts = [
+            self.scanner.fit_alone(
+                self.shared,
+                xp.take(x.values, rows[block], axis=0),
+                xp.take(y.values, columns[block], axis=0),
+            )
+            for block in blocks(rows.shape[0], budget(rows) // max(length, (size + 1) ** 2))
+        ]
+        for name in parts[0] if parts else ():
+            fields[name][unsound] = xp.concat([part[name] for part in parts])

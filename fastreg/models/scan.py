@@ -1,0 +1,209 @@
+"""Every candidate against every response, as one matrix product.
+
+Once the covariates are projected out of both (Frisch, Waugh and Lovell), a pair's fit follows from
+the cosine between the two residuals. Each residual carries a bound on how much it magnifies
+rounding errors, which tells the pairs that this serves from those that need a fit of their own.
+
+Vectors are (..., count, rows), in the working precision.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastreg.core.arrays import Array, Namespace, indicator, nonzero, squared_norm
+from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.least_squares import kept_columns
+from fastreg.core.seams import Data, State, Step
+from fastreg.core.status import Status, first_status, has_estimates
+from fastreg.core.triangle import unpack_lower
+from fastreg.models.linear import LinearModel
+
+_RANK_MARGIN = 8.0  # a vector this near to the rank test's threshold is left to that test
+
+
+class Basis(NamedTuple):
+    """The span of the covariates on some rows. Scalars are (..., 1), one for all vectors."""
+
+    vectors: Array  # orthonormal, but zero for an aliased covariate
+    used: Array  # (..., 1, rows)
+    root: Array  # (..., 1, rows): the square roots of the weights, zero where unused
+    count: Array  # (..., 1, rows): how many observations each row stands for
+    rank: Array
+    nobs: Array  # the sum of `count`
+    amplification: Array  # of rounding errors, in a projection
+    blur: Array  # how far storage may have moved the span, in units of the data's epsilon
+
+
+class Projected(NamedTuple):
+    """What the covariates leave of some vectors."""
+
+    unit: Array  # of length one, or zero for a constant
+    norm: Array
+    amplification: Array  # NaN where a value is missing
+
+    def take(self, xp: Namespace, index: Array) -> Projected:
+        return Projected(*(xp.take(part, index, axis=0) for part in self))
+
+
+def span(xp: Namespace, model: LinearModel, data: Data, fit: State | None) -> Basis:
+    """The basis for the rows of `data`, given their least-squares fit if there are covariates."""
+    seen = model.observe(xp, data)
+    used, weight = seen.used.mT, seen.weighted(seen.one(xp)).mT
+    root, count = xp.sqrt(weight), weight if model.weight_type == "frequency" else seen.one(xp).mT
+    nobs = xp.sum(count, axis=-1)
+    one = xp.ones_like(nobs)
+    if fit is None:
+        return Basis(root[:0, :], used, root, count, 0.0 * one, nobs, one, 0.0 * one)
+
+    x = seen.masked(xp, seen.x - fit["origin"])
+    columns = model.design.columns(xp, x, seen.one(xp)).mT * root
+    factor = unpack_lower(xp, fit["factor"])
+    vectors, rank, _ = _orthonormal(xp, factor @ columns)  # the second pass takes out rounding
+
+    reach, norms = xp.sqrt(squared_norm(xp, factor.mT)), xp.sqrt(squared_norm(xp, columns))
+    offsets = model.design.columns(xp, xp.abs(fit["origin"]), 0.0 * one) * norms[:1]
+    amplification = xp.where(has_estimates(fit["status"]), xp.sum(reach * norms), math.inf)
+    blur = xp.sum(reach * (norms + offsets))
+    return Basis(vectors, used, root, count, rank, nobs, amplification * one, blur * one)
+
+
+def project(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> Projected:
+    """Take the covariates out of `values`."""
+    offset = 0.0
+    if model.design.intercept:  # from the first row in use, so that a constant is exactly zero
+        first = xp.argmax(xp.astype(basis.used, xp.int8), axis=-1, keepdims=True)
+        anchor = xp.take_along_axis(values, first, axis=-1)
+        values = values - anchor
+        offset = xp.abs(anchor[..., 0]) * xp.sqrt(squared_norm(xp, basis.root))
+    values = xp.where(basis.used, values, 0.0) * basis.root
+    effects = values @ basis.vectors.mT
+    residual = values - effects @ basis.vectors
+    squares = xp.vecdot(residual, residual)
+    constant = xp.all(values == 0.0, axis=-1)
+    norm = xp.sqrt(xp.where(constant, 1.0, squares))
+    size = xp.sqrt(norm * norm + squared_norm(xp, effects))
+
+    precision = model.precision
+    stored = precision.data_noise[0] * size * basis.blur  # from the covariates
+    stored = stored + precision.data_noise[-1] * (size + xp.where(constant, 0.0, offset))
+    error = basis.amplification * size + _RANK_MARGIN * precision.max_amplification * stored
+    in_range = ~((size > precision.max_norm) | (norm < 1 / precision.max_norm))
+    amplification = xp.where(in_range, error / norm, math.inf)
+    return Projected(residual / norm[..., None], xp.where(constant, 0.0, norm), amplification)
+
+
+class Pairs(NamedTuple):
+    """What their fits follow from. Each broadcasts to (vectors, partners)."""
+
+    cosine: Array
+    x_norm: Array
+    y_norm: Array
+    x_amplification: Array
+    y_amplification: Array
+
+
+def pair_complete(x: Projected, y: Projected) -> Pairs:
+    """Candidates down and responses across."""
+    return Pairs(
+        x.unit @ y.unit.mT,
+        x.norm[:, None],
+        y.norm[None, :],
+        x.amplification[:, None],
+        y.amplification[None, :],
+    )
+
+
+def pair_with_gaps(
+    xp: Namespace,
+    model: LinearModel,
+    basis: Basis,
+    values: Array,
+    partners: Projected,
+    *,
+    are_candidates: bool,
+) -> tuple[Basis, Pairs]:
+    """Values that lack some rows down, and partners that lack none across.
+
+    Each of the values gets a basis of its own, which costs a product for each covariate.
+    """
+    used = basis.used & ~xp.isnan(values[:, None, :])
+    present = indicator(xp, used, values)
+    vectors, rank, stretch = _orthonormal(xp, basis.vectors * present)
+    stretch = xp.where(rank == basis.rank, stretch, math.inf)
+    count = basis.count * present
+    own = basis._replace(vectors=vectors, used=used, count=count, nobs=xp.sum(count, axis=-1))
+    projected = project(xp, model, own, values[:, None, :])
+
+    # The share of each partner that is left on those rows, and after that basis.
+    flat = xp.reshape(vectors, (vectors.shape[0] * vectors.shape[1], vectors.shape[2]))
+    effects = xp.reshape(flat @ partners.unit.mT, (*vectors.shape[:2], partners.unit.shape[0]))
+    explained = xp.sum(effects * effects, axis=1)
+    left = present[:, 0, :] @ (partners.unit * partners.unit).mT - explained
+    left = xp.where(partners.norm == 0.0, 1.0, left)
+
+    share, growth = xp.sqrt(left), stretch / left
+    norms = projected.norm, partners.norm * share
+    return own, Pairs(
+        projected.unit[:, 0, :] @ partners.unit.mT / share,
+        *(norms if are_candidates else norms[::-1]),
+        projected.amplification * growth,
+        partners.amplification * growth,
+    )
+
+
+@dataclass(frozen=True)
+class PairEstimate(Step):
+    """From `Pairs` and "df", the estimates, and "sound" where they can be trusted."""
+
+    max_amplification: float
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        pairs = Pairs(*(state[name] for name in Pairs._fields))
+        unexplained = 1.0 - pairs.cosine * pairs.cosine
+        amplification = pairs.x_amplification + pairs.y_amplification
+        sound = (amplification < self.max_amplification * unexplained) & (state["df"] > 0.0)
+        scale, aliased = pairs.y_norm / nonzero(xp, pairs.x_norm), pairs.x_norm == 0.0
+        spread = xp.sqrt(xp.where(sound, unexplained / nonzero(xp, state["df"]), 1.0))
+        return {
+            "coef": xp.where(aliased, math.nan, pairs.cosine * scale),
+            "stderr": xp.where(aliased, math.nan, spread * scale),
+            "sound": sound,
+        }
+
+
+def spare_rows(xp: Namespace, model: LinearModel, basis: Basis) -> Array:
+    """The residual df of a pair on this basis, or zero if it has too few rows."""
+    enough = basis.nobs >= float(max(basis.vectors.shape[-2] + 1, model.min_rows))
+    return xp.where(enough, basis.nobs - basis.rank - 1.0, 0.0)
+
+
+def report_rank(xp: Namespace, basis: Basis, pairs: Pairs) -> dict[str, Array]:
+    """The other fields of sound pairs."""
+    aliased = pairs.x_norm == 0.0
+    deficient = aliased | (basis.rank < float(basis.vectors.shape[-2]))
+    return {
+        "status": first_status(xp, {Status.RANK_DEFICIENT: deficient}),
+        "nobs": basis.nobs,
+        "df_resid": basis.nobs - basis.rank - indicator(xp, ~aliased, basis.nobs),
+    }
+
+
+def is_sound_up_to(model: LinearModel, vectors: Projected, cosine: float) -> Array:
+    """Vectors among which every pair with a smaller cosine has a sound and testable fit."""
+    limit = model.precision.max_amplification * (1.0 - cosine**2) / 2
+    return (vectors.amplification < limit) & (vectors.norm > 0.0)
+
+
+def _orthonormal(xp: Namespace, vectors: Array) -> tuple[Array, Array, Array]:
+    """Orthonormal vectors of the same span, its rank, and a bound on the squared stretch."""
+    gram = vectors @ vectors.mT
+    if vectors.shape[-2] == 0:
+        none = xp.sum(xp.linalg.diagonal(gram), axis=-1, keepdims=True)
+        return vectors, none, none + 1.0
+    factor = inverse_cholesky(xp, gram, xp.zeros_like(gram[..., 0]))
+    rank = xp.sum(indicator(xp, kept_columns(xp, factor), gram), axis=-1, keepdims=True)
+    stretch = xp.sum(squared_norm(xp, factor), axis=-1, keepdims=True) - rank + 1.0
+    return factor @ vectors, rank, stretch

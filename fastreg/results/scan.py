@@ -1,0 +1,143 @@
+"""The results of a scan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastreg.core.arrays import Array, is_traced, to_host
+from fastreg.core.status import Status
+from fastreg.inputs.libraries import is_on_host
+from fastreg.results import tails
+from fastreg.results.description import Description
+from fastreg.results.fit import Fit, count_statuses, derived
+from fastreg.results.frames import choose_library, make_frame, make_series
+
+
+class ScanFit(Fit):
+    """The candidate's part in the fit of each pair. All arrays have the batch's shape.
+
+    Estimates are arrays of the input's library, device and floating type. Inference is float64
+    NumPy.
+    """
+
+    _INFERENCE: ClassVar[tuple[str, ...]] = ("tvalue", "pvalue")
+
+    @property
+    def candidate(self) -> Array:
+        """The row of `candidates` that each pair comes from."""
+        return self._fields["candidate"]
+
+    @property
+    def response(self) -> Array:
+        """The row of `Y` that each pair comes from."""
+        return self._fields["response"]
+
+    @property
+    def stderr(self) -> Array:
+        """The coefficient's standard error."""
+        return self._fields["stderr"]
+
+    @property
+    def nobs(self) -> Array:
+        """The rows used, or the sum of their frequency weights."""
+        return self._fields["nobs"]
+
+    @property
+    def df_resid(self) -> Array:
+        """`nobs`, less the number of coefficients that were estimated."""
+        return self._fields["df_resid"]
+
+    @derived
+    def tvalue(self) -> Array:
+        """`coef / stderr`."""
+        return self.coef / self.stderr
+
+    @derived
+    def rvalue(self) -> Array:
+        """The partial correlation of candidate and response, given the covariates."""
+        xp = self._xp
+        return self.coef / xp.hypot(self.coef, self.stderr * xp.sqrt(self.df_resid))
+
+    @derived
+    def pvalue(self) -> np.ndarray:
+        """The two-sided p-value of the coefficient against zero."""
+        return self._tail(log=False)
+
+    @derived
+    def log_pvalue(self) -> np.ndarray:
+        """The natural logarithm of `pvalue`, also where that underflows."""
+        return self._tail(log=True)
+
+    def conf_int(self, level: float = 0.95) -> np.ndarray:
+        """The coefficient's lower and upper confidence limits, on a new last axis."""
+        coef, stderr, df = (
+            to_host(a).astype(np.float64, copy=False)
+            for a in (self.coef, self.stderr, self.df_resid)
+        )
+        return tails.interval(coef[..., None], stderr[..., None], df, level)[..., 0, :]
+
+    def to_frame(self, *, level: float = 0.95, backend: str | None = None) -> Any:
+        """A table with a row per pair: in pandas if it is installed, or else in polars or pyarrow.
+
+        `backend` names another library.
+        """
+        backend, limits = choose_library(backend), self.conf_int(level)
+        names = ("candidate", "response", "coef", "stderr", *self._INFERENCE)
+        columns = {name: to_host(getattr(self, name)) for name in names}
+        columns |= {"conf_low": limits[..., 0], "conf_high": limits[..., 1]}
+        columns |= {"nobs": to_host(self.nobs)}
+        words = make_series(np.array([status.name for status in Status]), backend)
+        table = {name: column.flatten() for name, column in columns.items()}
+        return make_frame(table | {"status": words[to_host(self.status).flatten()]}, backend)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}: {self._size}"]
+        if not is_traced(self.status):
+            lines.append(f"status: {count_statuses(self)}")
+        return "\n  ".join(lines)
+
+    @property
+    def _size(self) -> str:
+        return (
+            f"{math.prod(self.shape):,} pairs of shape {self.shape}" if self.shape else "one pair"
+        )
+
+    def _tail(self, *, log: bool) -> np.ndarray:
+        return tails.two_sided(*map(to_host, (self.coef, self.stderr, self.df_resid)), log=log)
+
+
+class ScanHits(ScanFit):
+    """The pairs whose p-value is at most `max_pvalue`, by candidate and then by response."""
+
+    n_tests: int
+    """How many pairs had a p-value, kept or not."""
+
+    _INFERENCE = ("tvalue", "pvalue", "qvalue")
+
+    def __init__(self, fields: Mapping[str, Array], about: Description, n_tests: int) -> None:
+        super().__init__(fields, about)
+        vars(self)["n_tests"] = n_tests
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._fields, self._about, self.n_tests)
+
+    def __getitem__(self, key: Any) -> Self:
+        key = key if is_on_host(key) else to_host(key)  # so that it also selects from `qvalue`
+        fields = {name: array[key, ...] for name, array in self._fields.items()}
+        return type(self)(fields, self._about, self.n_tests)
+
+    @property
+    def qvalue(self) -> np.ndarray:
+        """Benjamini and Hochberg's adjusted p-value among all `n_tests`.
+
+        It is an upper bound where a pair that was not kept would lower it.
+        """
+        return self._fields["qvalue"]
+
+    @property
+    def _size(self) -> str:
+        return f"{math.prod(self.shape):,} hits in {self.n_tests:,} tests"
