@@ -7,7 +7,7 @@ import numpy as np
 from fastreg import engines
 from fastreg.core.arrays import Array, beside
 from fastreg.core.design import Design
-from fastreg.core.seams import Rows
+from fastreg.core.seams import Plan, Rows, State
 from fastreg.core.status import Status
 from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
@@ -26,17 +26,23 @@ def estimate(problem: Problem, model: LinearModel) -> dict[str, Array]:
         return fields
 
     plan = ols_plan(model, problem.rows.widths["x"], share_design=problem.shares_design)
+    return run_by_fit(problem, plan)
+
+
+def run_by_fit(problem: Problem, plan: Plan, given: State | None = None) -> dict[str, Array]:
+    """Run any plan on stacked, shared or grouped rows. `given` has the batch axes of the result."""
+    options, given = problem.options, given or {}
+    only_reordered = problem.layout.runs is not None and not problem.layout.keys
     fields = engines.run(
-        xp,
+        problem.library.xp,
         plan,
         problem.rows_by_fit,
+        {name: value[None, ...] for name, value in given.items()} if only_reordered else given,
         portable=options.engine == "portable",
         progress=options.progress,
         device=options.device,
     )
-    if problem.layout.runs is not None and not problem.layout.keys:  # reordered, but not grouped
-        return {name: value[0, ...] for name, value in fields.items()}
-    return fields
+    return {name: value[0, ...] for name, value in fields.items()} if only_reordered else fields
 
 
 def unanchored(problem: Problem, model: LinearModel, fields: dict[str, Array]) -> dict[str, Array]:

@@ -3,13 +3,11 @@
 from typing import Any, TypeVar, Unpack
 
 from fastreg.api.layouts import estimate, unanchored
+from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count
-from fastreg.core.design import Design
 from fastreg.inputs.options import LinearOptions, parse_options
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.inputs.terms import plain_terms
-from fastreg.models.linear import LinearModel
-from fastreg.results.description import Description
 from fastreg.results.linear import LinearFit, LineFit
 
 F = TypeVar("F", bound=LinearFit)
@@ -87,33 +85,9 @@ def _single_predictor(model: str, problem: Problem) -> str:
 
 
 def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: bool = False) -> F:
-    options, rows = problem.options, problem.rows
-    if not problem.terms:
-        raise ValueError("there is nothing to fit: no predictors, and no intercept")
-    if options.lags and options.lags >= rows.length:
-        raise ValueError(f"lags must be less than the {rows.length} rows, not {options.lags}")
-    model = LinearModel(
-        Design(options.intercept, degree),
-        problem.precision,
-        None if options.weights is None else options.weight_type,
-        options.nan_policy == "omit",
-        options.min_rows or 0,
-        options.cov_type,
-        options.lags or 0,
-    )
+    model = linear_model(problem, degree)
     fields = estimate(problem, model)
     refuse_bad_values(problem, fields["status"])
     if problem.baselines:
         fields |= unanchored(problem, model, fields)
-    about = Description(
-        model.design,
-        problem.terms,
-        one_predictor,
-        model.weight_type,
-        model.cov_type,
-        model.lags,
-        problem.labels(),
-        problem.source,
-        problem.dates,
-    )
-    return result(fields, about)
+    return result(fields, describe(problem, model, one_predictor=one_predictor))

@@ -69,11 +69,18 @@ _CHOICES = {
 }
 
 
-def parse_options(model: str, keywords: Mapping[str, Any]) -> Options:
-    """Check the keywords of a call to `model`. None is ignored: what has no effect is an error."""
+WINDOW_OPTIONS = ("window", "gap", "halflife")
+COVARIANCE_OPTIONS = ("cov_type", "lags", "cluster")
+
+
+def parse_options(model: str, keywords: Mapping[str, Any], without: Sequence[str] = ()) -> Options:
+    """Check the keywords of a call to `model`, which cannot honour those in `without`.
+
+    None is ignored: what has no effect is an error.
+    """
     if not keywords:
         return _DEFAULTS
-    known = [field.name for field in fields(Options)]
+    known = [field.name for field in fields(Options) if field.name not in without]
     values = dict(keywords)
     for name, value in keywords.items():
         if name not in known:

@@ -11,24 +11,24 @@ from fastreg.core.arrays import (
     Array,
     full_matmul,
     indicator,
-    join,
     to_host,
 )
 from fastreg.core.checks import check_choice
 from fastreg.core.least_squares import raw_spread
-from fastreg.core.status import Status, has_estimates
+from fastreg.core.status import Status
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
 from fastreg.core.wald import robust_model_wald
 from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.results import hypotheses, prediction, tails
-from fastreg.results.fit import Fit, derived
+from fastreg.results.fit import derived
 from fastreg.results.linear_tables import fit_table, term_table
 from fastreg.results.new_rows import NewRows
 from fastreg.results.outcomes import Anova, FTest, TTest
+from fastreg.results.predictor import LinearPredictor
 from fastreg.results.summary import Summary, summarise
 
 
-class LinearFit(Fit):
+class LinearFit(LinearPredictor):
     """Least-squares fits.
 
     Estimates are arrays of the input's library, device and floating type. Inference (p-values,
@@ -39,11 +39,6 @@ class LinearFit(Fit):
     def stderr(self) -> Array:
         """The coefficients' standard errors (..., p), by the fit's `cov_type`."""
         return self._anchored("stderr")
-
-    @property
-    def nobs(self) -> Array:
-        """The rows used, or the sum of their frequency weights."""
-        return self._fields["nobs"]
 
     @derived
     def tvalue(self) -> Array:
@@ -127,21 +122,6 @@ class LinearFit(Fit):
     def bic(self) -> Array:
         """Schwarz's criterion, with parameters counted as in `aic`."""
         return -2.0 * self.loglik + self._xp.log(self.nobs) * self._rank
-
-    def predict(self, X: Any, *, by: Any = None) -> Array:
-        """The fitted means (..., q) at new rows (..., q, k), or (..., q) for a curve in one `x`.
-
-        A fit made from a frame takes a frame. Grouped fits need each row's key, from that frame
-        or as `by`; window i predicts row i. A key or a level not seen before gives NaN.
-        """
-        return prediction.predict(self, NewRows(X, by=by))
-
-    def residuals(self, X: Any, y: Any = None, *, by: Any = None) -> Array:
-        """`y - predict(X)`: unweighted, and NaN on rows with a missing value.
-
-        For a formula, the frame `X` holds `y`.
-        """
-        return prediction.predict(self, NewRows(X, y, by), residuals=True)
 
     @derived
     def pvalue(self) -> np.ndarray:
@@ -236,10 +216,6 @@ class LinearFit(Fit):
         return self._xp.where(value > 0.0, value, math.nan)
 
     @property
-    def _has_estimates(self) -> Array:
-        return has_estimates(self.status)
-
-    @property
     def _factor(self) -> Array:
         return unpack_lower(self._xp, self._fields["factor"])
 
@@ -264,13 +240,6 @@ class LinearFit(Fit):
     @property
     def _total_norm(self) -> Array:
         return self._xp.hypot(self._fields["residual_norm"], self._fields["explained_norm"])
-
-    @property
-    def _local(self) -> Array:
-        """The coefficients in the local basis, with zero for those that were not estimated."""
-        xp, moved = self._xp, self._fields["local"]
-        local = join(xp, [moved, self._fields["coef"][..., moved.shape[-1] :]])
-        return xp.where(xp.isnan(local), 0.0, local)
 
     @property
     def _df_test(self) -> Array:

@@ -19,6 +19,7 @@ from fastreg.results.new_rows import NewRows
 
 if TYPE_CHECKING:
     from fastreg.results.linear import LinearFit
+    from fastreg.results.predictor import LinearPredictor
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class _Margin(Step):
         return {"value": state["unit"] * xp.sqrt(variance)}
 
 
-def predict(fit: LinearFit, new: NewRows, *, residuals: bool = False) -> Array:
+def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> Array:
     per_fit = {"origin": fit._fields["origin"], "local": fit._local}
     return _over_rows(
         _Predict(fit._about.design), fit, per_fit, new.read(fit, with_response=residuals)
@@ -83,7 +84,7 @@ def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -
 
 
 def _over_rows(
-    step: Step, fit: LinearFit, per_fit: State, new: NewRows, per_row: State | None = None
+    step: Step, fit: LinearPredictor, per_fit: State, new: NewRows, per_row: State | None = None
 ) -> Array:
     """Apply a step to every pair of a fit and one of its new rows."""
     library = library_of({"the fit": fit.coef, "X": new.X, "y": new.y})
