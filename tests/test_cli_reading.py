@@ -60,6 +60,9 @@ SAME = {
     "thousands spaces": with_x("999", "1 000", "1\xa0001", "1'002"),
     "dates": with_x("2024-02-28", "2024-02-29", "2024-03-01", "2024-03-02"),
     "times": with_x("2024-02-28 12:00", "2024-02-29T12:00", "2024-03-01 12:00:00", "2024-03-02 12"),
+    "day first": with_x("11/01/2024", "12/01/2024", "13/01/2024", "14/01/2024"),
+    "month first": with_x("1/11/2024 9:30", "1/12/2024 9:30", "1/13/2024 9:30", "1/14/2024 9:30"),
+    "year first": with_x("2024/1/1", "2024/1/2", "2024/1/3", "2024/1/4"),
     "zones": with_x(*(f"2024-03-0{d + 1}T0{d}:00+0{d}:00" for d in range(4))),
 }
 
@@ -83,6 +86,12 @@ def test_missing_values_are_reported(run):
     result = run(CLEAN + "NA,7\n4,\n#N/A,1\nnan,2\n5,-999\n", "--na=-999")
     assert_clean(result)
     assert "2 in 'y' (first in row 7), 3 in 'x' (first in row 6)" in result.messages
+
+
+def test_an_infinity_is_pointed_out(run):
+    result = run(CLEAN + "4,Inf\n")
+    assert result.fits[0]["status"] == "NONFINITE"
+    assert "'y' is infinite in row 6" in result.messages
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16"])
@@ -112,9 +121,9 @@ def test_one_column_settles_the_mark_of_another(run):
     assert_clean(run("x;y\n1.000;1,5\n2.000;3,5\n3.000;2,5\n4.000;5,5\n"), slope=1.1e-3)
 
 
-def test_other_dates_need_their_format(run):
+def test_doubtful_dates_need_their_format(run):
     content = with_x("01/02/2024", "02/02/2024", "03/02/2024", "04/02/2024")
-    assert "--date-format" in run(content).messages
+    assert "--date-format '%d/%m/%Y' or --date-format '%m/%d/%Y'" in run(content).messages
     assert_clean(run(content, "--date-format=%d/%m/%Y"))
     assert "'31/02/2024' in row 6" in run(content + "31/02/2024\t1", "--date-format=%d/%m/%Y")[1]
 

@@ -69,6 +69,7 @@ def load(options: argparse.Namespace) -> pa.Table:
         columns = dict(zip(sheet.columns, threads.map(typed, sheet.columns), strict=True))
     _refuse_totals(sheet, columns)
     _note_missing(sheet, {name: columns[name] for name in values})
+    _note_infinities(sheet, columns)
     return pa.table(columns)
 
 
@@ -108,3 +109,9 @@ def _note_missing(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
             gaps.append(f"{count:,} in {name!r} (first in row {first:,})")
     if gaps:
         note(f"rows with missing values are left out: {', '.join(gaps)}")
+
+
+def _note_infinities(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
+    for name, values in columns.items():
+        if pa.types.is_floating(values.type) and pc.any(infinite := pc.is_inf(values)).as_py():
+            note(f"{name!r} is infinite in row {sheet.rows[pc.index(infinite, True).as_py()]:,}")
