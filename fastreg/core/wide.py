@@ -42,8 +42,7 @@ class Wide:
 
     def __add__(self, other: Array) -> Wide:
         other = self._lift(other)
-        total, error = _two_sum(self.high, other.high)
-        return Wide(self.xp, *_fast_two_sum(total, error + (self.low + other.low)))
+        return Wide(self.xp, *_add((self.high, self.low), (other.high, other.low)))
 
     def __sub__(self, other: Array) -> Wide:
         return self + -other
@@ -71,6 +70,8 @@ class Wide:
         xp, count = self.xp, self.shape[-1]
         if count <= 1:
             return self.each(lambda half: xp.sum(half, axis=-1))
+        if hasattr(xp, "fold_last"):
+            return Wide(xp, *xp.fold_last(_add, self.high, self.low))
         if count == 2 or hasattr(xp, "two_product"):  # scalar code, which skips known zeros
             return self[..., : count // 2].sum_last() + self[..., count // 2 :].sum_last()
         # Terms rounded to a common, coarse grid add up exactly in any order (Rump's extraction).
@@ -173,6 +174,11 @@ def power_of_two_near(xp: Namespace, x: Array) -> Array:
 
 def _significant_bits(xp: Namespace, x: Array) -> int:
     return 24 if x.dtype == xp.float32 else 53
+
+
+def _add(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    total, error = _two_sum(a[0], b[0])
+    return _fast_two_sum(total, error + (a[1] + b[1]))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -81,16 +81,21 @@ def _total(xp: Namespace, term: Any) -> Array:
     factors: tuple[Array, ...] = term[:2] if isinstance(term, Products) else (term,)
     if any(isinstance(factor, Wide) for factor in factors):
         xp, factors = WideNamespace(xp), tuple(widen(xp, factor) for factor in factors)
+    add = partial(_plain_total, xp, isinstance(term, Products) and term.symmetric)
     blocks = factors[0].shape[-2] // _BLOCK
     if blocks < 2:
-        return _plain_total(xp, *factors)
+        return add(*factors)
     end = blocks * _BLOCK
     stacked = [
         xp.reshape(f[..., :end, :], (*f.shape[:-2], blocks, _BLOCK, f.shape[-1])) for f in factors
     ]
-    rest = _plain_total(xp, *(factor[..., end:, :] for factor in factors))
-    return xp.sum(_plain_total(xp, *stacked), axis=-1 - len(factors)) + rest
+    rest = add(*(factor[..., end:, :] for factor in factors))
+    return xp.sum(add(*stacked), axis=-1 - len(factors)) + rest
 
 
-def _plain_total(xp: Namespace, left: Array, right: Array | None = None) -> Array:
-    return xp.sum(left, axis=-2) if right is None else left.mT @ right
+def _plain_total(xp: Namespace, symmetric: bool, left: Array, right: Array | None = None) -> Array:
+    if right is None:
+        return xp.sum(left, axis=-2)
+    if hasattr(xp, "row_products") and not isinstance(left, Wide):
+        return xp.row_products(left, right, symmetric)
+    return left.mT @ right

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg.core.arrays import Array, DType, Namespace, device_of, join
+from fastreg.core.arrays import Array, Namespace, device_of, float_type, join
 from fastreg.core.seams import SHARED, Plan, Ranges, Rows, Stage, State, Step
 from fastreg.engines import arrays, ragged
 
@@ -16,6 +16,7 @@ class Engine:
     """Runs eagerly. A tracing library overrides the control flow."""
 
     xp: Namespace
+    bits: int  # of the arithmetic
     buckets: tuple[ragged.Bucket, ...] = ()  # of the rows' ranges, which are arrays of `xp`
 
     def branch(self, condition: Array, yes: Callable[[], State], no: Callable[[], State]) -> State:
@@ -28,33 +29,28 @@ class Engine:
 
     def run(self, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
         """The plan's results, each (*batch, *its own shape)."""
-        state = dict(given)
+        state = self.cast(given, self.bits)
         if plan.shared is not None:
             shared = self.run(plan.shared.unrounded(), rows.without_response(), {})
             state |= shared | {SHARED + name: value for name, value in shared.items()}
         with np.errstate(all="ignore"):
-            return self.run_stages(plan, rows, state)
+            state |= self.run_stages(plan.stages, plan.width, rows, state)
+            return self.cast({name: state[name] for name in plan.results}, plan.precision.result)
 
-    def run_stages(self, plan: Plan, rows: Rows, state: State) -> dict[str, Array]:
-        xp, shape = self.xp, rows.batch_shape
-
-        def spread(value: Array) -> Array:
-            return xp.broadcast_to(value, (*shape, *value.shape[len(shape) :]))
-
-        state = {name: self.cast(value, plan.precision.work) for name, value in state.items()}
-        for stage in plan.stages:
+    def run_stages(self, stages: tuple[Stage, ...], width: int, rows: Rows, state: State) -> State:
+        """The final state of every fit, less what is `SHARED`."""
+        for stage in stages:
             if stage.where is None:
-                state = self._run_steps(plan, stage, rows, state)
+                state = self._run_steps(stage, rows, state)
             else:
-                before = {name: spread(value) for name, value in state.items()}
-                update = partial(self._run_where, plan, stage, rows, state, before)
-                state = self.branch(xp.any(state[stage.where]), update, partial(dict, before))
-        bits = plan.precision.result
-        return {name: spread(self.cast(state[name], bits)) for name in plan.results}
+                update = partial(self._run_where, stage, rows, state)
+                skip = partial(self._per_fit, rows, state)
+                state = {**state, **self.branch(self.xp.any(state[stage.where]), update, skip)}
+        return self._per_fit(rows, state)
 
-    def sweep(self, step: Step, rows: Rows, state: State, bits: int) -> State:
-        """What one step writes, working in so many bits."""
-        xp, dtype = self.xp, self._floating(bits)
+    def sweep(self, step: Step, rows: Rows, state: State) -> State:
+        """What one step writes."""
+        xp, dtype = self.xp, float_type(self.xp, self.bits)
         if rows.ranges is None:
             data = {
                 name: join(xp, [xp.astype(block, dtype, copy=False) for block in blocks])
@@ -65,45 +61,49 @@ class Engine:
             sums = ragged.add_rows(xp, step, rows, state, dtype, self.buckets, self.in_parts)
         return arrays.finish(xp, step, sums, state)
 
-    def cast(self, value: Array, bits: int) -> Array:
-        """A floating array in so many bits, and any other as it is."""
-        if not self.xp.isdtype(value.dtype, "real floating"):
-            return value
-        return self.xp.astype(value, self._floating(bits), copy=False)
+    def cast(self, state: State, bits: int) -> dict[str, Array]:
+        """The floating entries in so many bits, and the others as they are."""
+        xp, dtype = self.xp, float_type(self.xp, bits)
+        return {
+            name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
+            for name, a in state.items()
+        }
 
-    def _floating(self, bits: int) -> DType:
-        return self.xp.float64 if bits == 64 else self.xp.float32
-
-    def _run_steps(self, plan: Plan, stage: Stage, rows: Rows, state: State) -> State:
+    def _run_steps(self, stage: Stage, rows: Rows, state: State) -> State:
         for step in stage.steps:
-            state = {**state, **self.sweep(step, rows, state, plan.precision.work)}
+            state = {**state, **self.sweep(step, rows, state)}
         return state
 
-    def _run_where(
-        self, plan: Plan, stage: Stage, rows: Rows, state: State, before: State
-    ) -> State:
+    def _run_where(self, stage: Stage, rows: Rows, state: State) -> State:
         """Run a stage on every fit, and keep what it gives for the chosen ones."""
         assert stage.where is not None
-        xp, chosen = self.xp, before[stage.where]
-        after = self._run_steps(plan, stage, rows, state)
+        before, after = self._per_fit(rows, state), self._run_steps(stage, rows, state)
+        chosen = before[stage.where]
         return {
-            name: xp.where(chosen[(..., *[None] * (old.ndim - chosen.ndim))], after[name], old)
+            name: self.xp.where(chosen[(..., *[None] * (old.ndim - chosen.ndim))], after[name], old)
             for name, old in before.items()
+        }
+
+    def _per_fit(self, rows: Rows, state: State) -> State:
+        shape = rows.batch_shape
+        return {
+            name: self.xp.broadcast_to(value, (*shape, *value.shape[len(shape) :]))
+            for name, value in state.items()
+            if not name.startswith(SHARED)
         }
 
 
 def run(xp: Namespace, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
     """The plan's results, each (*batch, *its own shape)."""
-    engine, rows = prepare(xp, rows)
+    engine, rows = prepare(xp, plan, rows)
     return engine.run(plan, rows, given)
 
 
-def prepare(xp: Namespace, rows: Rows) -> tuple[Engine, Rows]:
+def prepare(xp: Namespace, plan: Plan, rows: Rows) -> tuple[Engine, Rows]:
     """An eager engine, and the rows with any ranges moved to their device."""
     if rows.ranges is None:
-        return Engine(xp), rows
-    start, length, order = rows.ranges[:3]
-    start, length = np.broadcast_arrays(start, length)
+        return Engine(xp, plan.precision.work), rows
+    start, length, order = ragged.aligned(rows)
     move = partial(xp.asarray, device=device_of(rows.blocks[0]), copy=True)
     ranges = Ranges(move(start), move(length), None if order is None else move(order))
-    return Engine(xp, ragged.buckets_of(length)), replace(rows, ranges=ranges)
+    return Engine(xp, plan.precision.work, ragged.buckets_of(length)), replace(rows, ranges=ranges)

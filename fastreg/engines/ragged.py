@@ -31,6 +31,14 @@ class Bucket(NamedTuple):
     rows: int
 
 
+def aligned(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The ranges' starts and lengths, in one shape with every batch axis, and their order."""
+    assert rows.ranges is not None
+    ones = np.ones((1,) * len(rows.batch_shape))
+    start, length, _ = np.broadcast_arrays(rows.ranges.start, rows.ranges.length, ones)
+    return start, length, rows.ranges.order
+
+
 def buckets_of(length: np.ndarray) -> tuple[Bucket, ...]:
     """Longest first. Their sizes are rounded up, so that similar data share a program."""
     buckets: list[Bucket] = []

@@ -66,17 +66,17 @@ def _pull_back(
     """The gradients of the rows' blocks, by the plan's `Derivative`."""
     if plan.derivative is None:
         raise NotImplementedError("this model has no derivatives; detach() its inputs")
-    again, bits = torch.is_grad_enabled(), plan.precision.work
-    engine, rows = functional.prepare(xp, rows)
+    again = torch.is_grad_enabled()
+    engine, rows = functional.prepare(xp, plan, rows)
     blocks, sweeps = dict(enumerate(rows.blocks)), []
     with torch.enable_grad():
-        state = {name: engine.cast(value, bits) for name, value in state.items()}
+        state = engine.cast(state, engine.bits)
         moving: dict[Any, Array] = blocks
         for step in plan.derivative.steps:
             # Gradients stop at these aliases. So they are partial, and yet can be differentiated.
             inputs = {key: a.view_as(a) for key, a in moving.items() if a.requires_grad}
             own = _with_blocks(rows, (inputs.get(i, block) for i, block in blocks.items()))
-            outputs = engine.sweep(step, own, {n: inputs.get(n, a) for n, a in state.items()}, bits)
+            outputs = engine.sweep(step, own, {n: inputs.get(n, a) for n, a in state.items()})
             sweeps.append((inputs, outputs))
             moving = moving | {name: state[name] for name in outputs}
 

@@ -90,7 +90,9 @@ class Solve(_OnePass):
         plain = join(xp, [totals[..., : origin.shape[-1]], totals[..., -1:]])
         finite = xp.all(xp.isfinite(plain), axis=-1)
 
-        sound = xp.all(is_in_range(xp, precision, totals, squares), axis=-1)
+        # A column whose squares underflowed to zero still shows in one of its products.
+        traces = xp.abs(totals) + xp.abs(gram[..., 1]) + xp.abs(gram[..., -1])
+        sound = xp.all(is_in_range(xp, precision, traces, squares), axis=-1)
         sound = sound & (
             xp.all(kept_columns(xp, factored.factor) | (factored.norms == 0.0), axis=-1)
         )
@@ -145,7 +147,8 @@ class Respond(_OnePass):
         complete = xp.all(xp.isfinite(moments), axis=-1)
         nobs = state[SHARED + "nobs"]
         estimate = Estimate(self.origin(xp, state), factored.factor, solution, nobs, complete)
-        sound = is_in_range(xp, model.precision, moments[..., 0], moments[..., -1])
+        traces = xp.sum(xp.abs(moments), axis=-1)
+        sound = is_in_range(xp, model.precision, traces, moments[..., -1])
         sound = sound & (xp.all(factored.norms < model.precision.max_norm, axis=-1))
         return _conclude(xp, model, factored, estimate, sound) | {"alone": ~complete}
 

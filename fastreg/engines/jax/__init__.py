@@ -27,11 +27,9 @@ def run(plan: Plan, rows: Rows, given: State, *, portable: bool) -> dict[str, Ar
     task = Task(plan, rows.batch_shape, portable)
     operands = Operands(dict(rows.columns), dict(given))
     if rows.ranges is not None:
-        start, length, *tables = rows.ranges
-        ones = np.ones((1,) * len(task.shape), np.int64)
-        start, length, _ = np.broadcast_arrays(start, length, ones)
-        task = task._replace(buckets=ragged.buckets_of(length))
-        ranges = _as_operands((start, length, tuple(tables)), rows.length, portable=portable)
+        host = ragged.aligned(rows)
+        task = task._replace(buckets=ragged.buckets_of(host[1]), traits=tuple(rows.ranges[3:]))
+        ranges = _as_operands(host, rows.length, portable=portable)
         operands = Operands(operands.columns, operands.given, *ranges)
     return with_automatic_axes(partial(solve, task), operands, len(task.shape))
 

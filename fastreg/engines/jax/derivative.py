@@ -43,18 +43,17 @@ def _push_forward(
     task: Task, operands: Operands, moves: dict[int, Array], results: Fields
 ) -> Fields:
     """The tangents of the results, given those of the operands' leaves at some positions."""
-    plan, engine = task.plan, Traced(jnp, task.buckets)
+    plan, engine = task.plan, Traced(jnp, task.plan.precision.work, task.buckets)
     if plan.derivative is None:
         raise NotImplementedError("this model has no derivatives; use jax.lax.stop_gradient")
     leaves, tree = jax.tree.flatten(operands)
 
     def stand_in(step: Step, moving: dict[int, Array], earlier: Fields) -> Fields:
         own = jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moving).values())
-        bits = plan.precision.work
-        state = {n: engine.cast(a, bits) for n, a in (own.given | results | earlier).items()}
+        state = engine.cast(own.given | results | earlier, engine.bits)
         return {
             name: jnp.where(jnp.isfinite(results[name]), value.astype(results[name].dtype), 0.0)
-            for name, value in engine.sweep(step, own.rows(task.shape), state, bits).items()
+            for name, value in engine.sweep(step, own.rows(task.shape), state).items()
         }
 
     moved: Fields = {}

@@ -31,7 +31,7 @@ def fill(task: Task, platform: str, context: Any, out: dict[str, Any], operands:
     shape = next(iter(out.values())).shape[: len(task.shape)]
     if platform == "cpu":
         out, operands = jax.tree.map(np.asarray, (out, operands))
-        chunks.run(np, sweep, plan, _rows(operands, shape), operands.given, out=out)
+        chunks.run(np, sweep, plan, _rows(task, operands, shape), operands.given, out=out)
         return
 
     import cupy
@@ -40,15 +40,12 @@ def fill(task: Task, platform: str, context: Any, out: dict[str, Any], operands:
 
     out, operands = jax.tree.map(cupy.asarray, (out, operands))
     with next(iter(out.values())).device, cupy.cuda.ExternalStream(context.stream):
-        cuda.run(plan, _rows(operands, shape), operands.given, out=out)
+        cuda.run(plan, _rows(task, operands, shape), operands.given, out=out)
 
 
-def _rows(operands: Operands, shape: tuple[int, ...]) -> Rows:
-    rows = operands.rows(shape)
-    if rows.ranges is None:
-        return rows
-    ranges = jax.tree.map(lambda array: to_host(array).astype(np.int64, copy=False), rows.ranges)
-    return replace(rows, ranges=ranges)
+def _rows(task: Task, operands: Operands, shape: tuple[int, ...]) -> Rows:
+    ranges = (a if a is None else to_host(a).astype(np.int64, copy=False) for a in operands[2:])
+    return Operands(operands.columns, {}, *ranges).rows(shape, *task.traits)
 
 
 @lru_cache(maxsize=256)

@@ -35,7 +35,11 @@ def _abstract(*leaves: Any, task: Task, tree: Any) -> list[Any]:
 
 
 def _eager(*leaves: Array, task: Task, tree: Any) -> list[Array]:
-    return _compiled(*leaves, task=task, tree=tree)
+    devices = set().union(*(jnp.asarray(leaf).devices() for leaf in leaves))
+    if not task.portable or len(devices) > 1:
+        return _compiled(*leaves, task=task, tree=tree)
+    run = partial(portable.run, on_cpu=devices.pop().platform == "cpu", partitioned=False)
+    return _listed(task, run(task, tree.unflatten(leaves), eager=True))
 
 
 @partial(jax.jit, static_argnames=("task", "tree"))
@@ -50,13 +54,14 @@ def _batched(
     pairs = list(zip(leaves, axes, strict=True))
     size = next(leaf.shape[axis] for leaf, axis in pairs if axis is not None)
     operands = tree.unflatten(a[None] if i is None else jnp.moveaxis(a, i, 0) for a, i in pairs)
-    operands = operands._replace(tables=tree.unflatten(leaves).tables)
+    operands = operands._replace(order=tree.unflatten(leaves).order)
     results = _listed(task, solve(task._replace(shape=(size, *task.shape)), operands))
     return results, [0] * len(results)
 
 
-def _pruned(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _pruned(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     """Results that the program never reads need no buffers."""
+    equation = rest[-1]  # what comes before it depends on JAX's version
     if not any(used):
         return [False] * len(equation.invars), None
     task = equation.params["task"]

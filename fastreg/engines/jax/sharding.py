@@ -52,7 +52,7 @@ def with_automatic_axes(
     solve: Callable[[Operands], Fields], operands: Operands, axes: int
 ) -> Fields:
     """Call `solve`, and shard its results over so many batch axes as the operands' types say."""
-    types = [jax.typeof(leaf).sharding for leaf in jax.tree.leaves(operands._replace(tables=()))]
+    types = [jax.typeof(leaf).sharding for leaf in jax.tree.leaves(operands._replace(order=None))]
     meshes = [sharding.mesh for sharding in types if sharding.mesh.explicit_axes]
     if not meshes:
         return solve(operands)
@@ -79,7 +79,7 @@ def run_on_each_shard(task: Task, operands: Operands, *, module: Any) -> Fields:
     """
     (platform,), (leaves, tree) = module.platforms, jax.tree.flatten(operands)
     types, axes = task.result_types(operands), len(task.shape)
-    batched = len(jax.tree.leaves(operands._replace(tables=())))
+    batched = len(jax.tree.leaves(operands._replace(order=None)))
     # Ranges may share work with their neighbours, so they stay together.
     free = [operands.start is None or operands.start.shape[axis] == 1 for axis in range(axes)]
 

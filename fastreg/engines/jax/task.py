@@ -16,18 +16,18 @@ from fastreg.engines.ragged import Bucket
 
 
 class Operands(NamedTuple):
-    """All have the same batch axes, which broadcast, except `tables`, which have none."""
+    """All have the same batch axes, which broadcast, except `order`, which has none."""
 
     columns: dict[str, tuple[Array, ...]]
     given: dict[str, Array]
     start: Array | None = None
     length: Array | None = None
-    tables: tuple[Any, ...] = ()  # the other fields of `Ranges`
+    order: Array | None = None
 
-    def rows(self, shape: tuple[int, ...]) -> Rows:
+    def rows(self, shape: tuple[int, ...], *traits: Any) -> Rows:
         if self.start is None or self.length is None:
             return Rows(self.columns, spread_over=shape)
-        return Rows(self.columns, Ranges(self.start, self.length, *self.tables), shape)
+        return Rows(self.columns, Ranges(self.start, self.length, self.order, *traits), shape)
 
 
 class Task(NamedTuple):
@@ -35,6 +35,7 @@ class Task(NamedTuple):
     shape: tuple[int, ...]  # of the batch
     portable: bool
     buckets: tuple[Bucket, ...] = ()
+    traits: tuple[Any, ...] = ()  # the fields of `Ranges` that are not arrays
 
     def result_types(self, operands: Operands) -> dict[str, jax.ShapeDtypeStruct]:
         widths = tuple(operands.rows(self.shape).widths.items())
