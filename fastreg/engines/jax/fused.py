@@ -3,6 +3,7 @@
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -36,10 +37,12 @@ def fill(task: Task, platform: str, context: Any, out: dict[str, Any], operands:
 
     import cupy
 
-    from fastreg.engines import cuda  # type: ignore[attr-defined,unused-ignore]
+    from fastreg.engines import cuda
 
-    out, operands = jax.tree.map(cupy.asarray, (out, operands))
-    with next(iter(out.values())).device, cupy.cuda.ExternalStream(context.stream):
+    stream = SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
+    device = cupy.cuda.Device(next(iter(out.values())).__dlpack_device__()[1])
+    with device, cupy.cuda.Stream.from_external(stream):
+        out, operands = jax.tree.map(cupy.asarray, (out, operands))
         cuda.run(plan, _rows(task, operands, shape), operands.given, out=out)
 
 
