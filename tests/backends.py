@@ -1,8 +1,11 @@
 """Call fastreg on any array library, with NumPy arrays going in and coming out."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import emulator
 import numpy as np
 import pytest
 
@@ -13,7 +16,11 @@ BACKENDS = {
     "numpy": ("numpy", "auto"),
     "numpy-portable": ("numpy", "portable"),
     "strict": ("array_api_strict", "auto"),
+    "jax": ("jax.numpy", "auto"),
     "jax-portable": ("jax.numpy", "portable"),
+    "torch": ("torch", "auto"),
+    "cupy": ("cupy", "auto"),
+    "cupy-emulated": ("cupy", "auto"),
 }
 
 
@@ -21,6 +28,8 @@ BACKENDS = {
 class Backend:
     xp: Any
     engine: str
+    importable: Callable = nullcontext
+    """A context in which the library can be imported."""
 
     def asarray(self, value):
         return self.xp.asarray(np.asarray(value)) if isinstance(value, np.ndarray | list) else value
@@ -28,9 +37,10 @@ class Backend:
     def __getattr__(self, model):
         def fit(*arguments, **options):
             options = {name: self.asarray(value) for name, value in options.items()}
-            result = getattr(fr, model)(
-                *map(self.asarray, arguments), engine=self.engine, **options
-            )
+            with self.importable():
+                result = getattr(fr, model)(
+                    *map(self.asarray, arguments), engine=self.engine, **options
+                )
             return OnHost(result, self)
 
         return fit
@@ -52,4 +62,11 @@ class OnHost:
 
 def load(name):
     module, engine = BACKENDS[name]
+    if name == "cupy" and not emulator.has_card():
+        pytest.skip("needs CuPy and a GPU")
+    if name == "cupy-emulated":
+        if emulator.has_card():
+            pytest.skip("the card runs these")
+        with emulator.installed() as cupy:
+            return Backend(cupy, engine, emulator.installed)
     return Backend(pytest.importorskip(module), engine)

@@ -29,17 +29,20 @@ def run(
     With `device="gpu"`, NumPy arrays pass through the GPU, and the results are NumPy arrays.
     """
     given = given or {}
-    if device == "gpu":
-        raise NotImplementedError('device="gpu"')
-    if is_cupy_namespace(xp) and not portable:
+    if is_cupy_namespace(xp):
         from fastreg.engines import cuda
 
-        return cuda.run(plan, rows, given, progress=progress)
+        return cuda.run(plan, rows, given, portable=portable, progress=progress)
+    if device == "gpu":
+        _require_gpu(xp)
+        from fastreg.engines.cuda.streaming import stream
+
+        return stream(plan, rows, given, portable=portable, progress=progress)
     if is_numpy_namespace(xp) and not portable:
         from fastreg.engines.cpu.sweep import sweep
 
         return chunks.run(xp, sweep, plan, rows, given, progress=progress)
-    if is_numpy_namespace(xp) or is_cupy_namespace(xp):
+    if is_numpy_namespace(xp):
         return chunks.run(xp, gathered.sweep, plan, rows, given, progress=progress)
     if is_jax_namespace(xp):
         from fastreg.engines.jax import run as run_on_jax
@@ -48,7 +51,7 @@ def run(
     if is_torch_namespace(xp):
         from fastreg.engines.torch import run as run_on_torch
 
-        return run_on_torch(xp, plan, rows, given, progress=progress)
+        return run_on_torch(xp, plan, rows, given, portable=portable, progress=progress)
     return functional.run(xp, plan, rows, given)
 
 
@@ -62,3 +65,24 @@ def apply(xp: Namespace, step: Step, given: State, shape: tuple[int, ...], bits:
         return run(xp, plan, Rows(spread_over=shape), given)["value"]
     with np.errstate(all="ignore"):
         return step.finish(xp, {}, given)["value"]
+
+
+def _require_gpu(xp: Namespace) -> None:
+    if not is_numpy_namespace(xp):
+        library = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+        raise ValueError(
+            f"device='gpu' is for NumPy arrays and data frames, but these are {library} arrays, "
+            "which are fitted where they lie; put them on the GPU and leave device out"
+        )
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            "device='gpu' needs CuPy: install the 'cuda12' or the 'cuda13' extra of "
+            "fastreg-engine, whichever matches the CUDA version that nvidia-smi shows"
+        ) from error
+    if not cupy.cuda.is_available():
+        raise RuntimeError(
+            "device='gpu' needs an NVIDIA GPU, but CuPy finds none: check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES, or leave device out to fit on the CPU"
+        )

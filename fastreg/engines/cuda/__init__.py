@@ -1,13 +1,14 @@
 """Run a plan on CuPy arrays, with fused CUDA kernels."""
 
 from functools import cache
+from typing import Any
 
 import array_api_compat.cupy as xp
 import cupy
 
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Plan, Rows, State
-from fastreg.engines import chunks
+from fastreg.engines import chunks, gathered
 from fastreg.engines.cuda.sweep import Sweeper
 
 
@@ -17,15 +18,20 @@ def run(
     given: State,
     *,
     out: State | None = None,
+    portable: bool = False,
     progress: bool | None = False,
 ) -> dict[str, Array]:
     """As `chunks.run`, on the arrays' device and its current stream. It does not wait for them."""
     with (rows.blocks or list(given.values()))[0].device as device:
+        options: dict[str, Any] = {
+            "out": out,
+            "progress": progress,
+            "chunk_bytes": card_bytes(device.id) // 32,
+        }
+        if portable:
+            return chunks.run(xp, gathered.sweep, plan, rows, given, **options)
         sweeper = Sweeper()
-        return chunks.run(
-            xp, sweeper.sweep, plan, rows, given, out=out, progress=progress,
-            chunk_bytes=card_bytes(device.id) // 32, select=sweeper.select,
-        )  # fmt: skip
+        return chunks.run(xp, sweeper.sweep, plan, rows, given, select=sweeper.select, **options)
 
 
 @cache
