@@ -39,7 +39,7 @@ class Spec(NamedTuple):
     blocks: tuple[Block, ...]
     given: tuple[str, ...]  # state, broadcast against the batch
     fields: tuple[tuple[str, int], ...]  # state and its width, by position in the chunk
-    partial: tuple[tuple[str, int], ...]  # likewise, but by fit: an anchor or sums found earlier
+    partial: tuple[tuple[str, int], ...]  # likewise, but by fit: an anchor, or sums so far
 
 
 @lru_cache(maxsize=256)
@@ -174,7 +174,8 @@ class _KernelWriter:
             names = p.evaluate(number, self._fetch, known)
             return [s.value if s.is_constant else n for s, n in zip(number, names, strict=True)]
 
-        p(f"double sums[{max(1, trace.size)}] = {{}};")
+        begun = map(self.state[SUMS], range(trace.size)) if SUMS in self.state else ()
+        p(f"double sums[{max(1, trace.size)}] = {{{', '.join(begun)}}};")
         with self._each_row():
             for j, (left, right) in enumerate(trace.products):
                 total = [f"sums[{at}]" for at in range(j, trace.size, len(trace.products))]

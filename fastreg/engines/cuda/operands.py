@@ -25,7 +25,7 @@ def run_program(
     partial: State,
     **tables: Array | None,
 ) -> None:
-    """`partial` holds, by fit, whichever of the anchor and the sums the program only reads.
+    """`partial` holds, by fit, any anchor and sums found earlier. Rows add to those sums.
 
     `tables` are the rows' "order", and "earliest" for a program that only finds anchors.
     """

@@ -37,7 +37,7 @@ def stream(
     at_once = rows.ranges is not None and rows.ranges.order is not None and whole.bytes <= resident
     portions = [whole] if at_once else whole.split(min(_PORTION_BYTES, resident), resident)
 
-    results: dict[str, np.ndarray] = {}
+    results: dict[str, Array] = {}
     with Progress(math.prod(shape), progress) as bar, Transfers() as transfers:
         for portion, lane in zip(portions, cycle(_streams(device))):
             with lane:
