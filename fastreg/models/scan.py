@@ -10,18 +10,18 @@ Vectors are (..., count, rows), in the working precision.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, indicator, nonzero, squared_norm
 from fastreg.core.cholesky import inverse_cholesky
 from fastreg.core.least_squares import kept_columns
-from fastreg.core.seams import Data, State, Step
+from fastreg.core.seams import Data, State
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import unpack_lower
 from fastreg.models.linear import LinearModel
 
 _RANK_MARGIN = 8.0  # a vector this near to the rank test's threshold is left to that test
+_GATHER_COST = 64  # of one pair's product alone, in pairs of a matrix product
 
 
 class Basis(NamedTuple):
@@ -78,7 +78,9 @@ def project(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> P
         anchor = xp.take_along_axis(values, first, axis=-1)
         values = values - anchor
         offset = xp.abs(anchor[..., 0]) * xp.sqrt(squared_norm(xp, basis.root))
-    values = xp.where(basis.used, values, 0.0) * basis.root
+    values = xp.where(basis.used, values, 0.0)
+    if model.weight_type is not None:
+        values = values * basis.root
     effects = values @ basis.vectors.mT
     residual = values - effects @ basis.vectors
     squares = xp.vecdot(residual, residual)
@@ -92,28 +94,35 @@ def project(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> P
     error = basis.amplification * size + _RANK_MARGIN * precision.max_amplification * stored
     in_range = ~((size > precision.max_norm) | (norm < 1 / precision.max_norm))
     amplification = xp.where(in_range, error / norm, math.inf)
-    return Projected(residual / norm[..., None], xp.where(constant, 0.0, norm), amplification)
+    return Projected(
+        residual * (1.0 / norm[..., None]), xp.where(constant, 0.0, norm), amplification
+    )
 
 
 class Pairs(NamedTuple):
-    """What their fits follow from. Each broadcasts to (vectors, partners)."""
+    """What their fits follow from. The fields broadcast against one another."""
 
     cosine: Array
     x_norm: Array
     y_norm: Array
-    x_amplification: Array
-    y_amplification: Array
+    amplification: Array
 
 
 def pair_complete(x: Projected, y: Projected) -> Pairs:
     """Candidates down and responses across."""
-    return Pairs(
-        x.unit @ y.unit.mT,
-        x.norm[:, None],
-        y.norm[None, :],
-        x.amplification[:, None],
-        y.amplification[None, :],
-    )
+    amplification = x.amplification[:, None] + y.amplification
+    return Pairs(x.unit @ y.unit.mT, x.norm[:, None], y.norm, amplification)
+
+
+def pair_listed(xp: Namespace, x: Projected, y: Projected, i: Array, j: Array) -> Pairs:
+    """Candidate i[k] with response j[k], for each k."""
+    across, rows = y.unit.shape
+    if i.shape[0] * max(_GATHER_COST, rows // 4) < x.unit.shape[0] * across:
+        cosine = xp.vecdot(xp.take(x.unit, i, axis=0), xp.take(y.unit, j, axis=0))
+    else:
+        cosine = xp.take(xp.reshape(x.unit @ y.unit.mT, (-1,)), i * across + j)
+    amplification = xp.take(x.amplification, i) + xp.take(y.amplification, j)
+    return Pairs(cosine, xp.take(x.norm, i), xp.take(y.norm, j), amplification)
 
 
 def pair_with_gaps(
@@ -144,51 +153,39 @@ def pair_with_gaps(
     left = present[:, 0, :] @ (partners.unit * partners.unit).mT - explained
     left = xp.where(partners.norm == 0.0, 1.0, left)
 
-    share, growth = xp.sqrt(left), stretch / left
-    norms = projected.norm, partners.norm * share
-    return own, Pairs(
-        projected.unit[:, 0, :] @ partners.unit.mT / share,
-        *(norms if are_candidates else norms[::-1]),
-        projected.amplification * growth,
-        partners.amplification * growth,
-    )
+    share = xp.sqrt(left)
+    cosine = projected.unit[:, 0, :] @ partners.unit.mT / share
+    x_norm, y_norm = (projected.norm, partners.norm * share)[:: 1 if are_candidates else -1]
+    amplification = (projected.amplification + partners.amplification) * stretch / left
+    return own, Pairs(cosine, x_norm, y_norm, xp.where(left > 0.0, amplification, math.inf))
 
 
-@dataclass(frozen=True)
-class PairEstimate(Step):
-    """From `Pairs` and "df", the estimates, and "sound" where they can be trusted."""
+def estimate(xp: Namespace, model: LinearModel, basis: Basis, pairs: Pairs) -> dict[str, Array]:
+    """Fields that broadcast against the pairs, with "sound" where they can be trusted."""
+    df, aliased = spare_rows(xp, model, basis), pairs.x_norm == 0.0
+    limit = model.precision.max_amplification * indicator(xp, df > 0.0, df)
+    unexplained = 1.0 - pairs.cosine * pairs.cosine
+    sound = pairs.amplification < limit * unexplained
 
-    max_amplification: float
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        pairs = Pairs(*(state[name] for name in Pairs._fields))
-        unexplained = 1.0 - pairs.cosine * pairs.cosine
-        amplification = pairs.x_amplification + pairs.y_amplification
-        sound = (amplification < self.max_amplification * unexplained) & (state["df"] > 0.0)
-        scale, aliased = pairs.y_norm / nonzero(xp, pairs.x_norm), pairs.x_norm == 0.0
-        spread = xp.sqrt(xp.where(sound, unexplained / nonzero(xp, state["df"]), 1.0))
-        return {
-            "coef": xp.where(aliased, math.nan, pairs.cosine * scale),
-            "stderr": xp.where(aliased, math.nan, spread * scale),
-            "sound": sound,
-        }
+    # Adding NaN, unlike multiplying by it, leaves the gradients of other pairs finite.
+    unknown = xp.where(aliased, math.nan, xp.zeros_like(pairs.x_norm))
+    scale = pairs.y_norm * (1.0 / nonzero(xp, pairs.x_norm))
+    spread = xp.sqrt(xp.where(sound, unexplained, 1.0) * (1.0 / xp.where(df > 0.0, df, 1.0)))
+    deficient = aliased | (basis.rank < float(basis.vectors.shape[-2]))
+    return {
+        "coef": pairs.cosine * scale + unknown,
+        "stderr": spread * scale + unknown,
+        "status": first_status(xp, {Status.RANK_DEFICIENT: deficient}),
+        "nobs": basis.nobs,
+        "df_resid": df + indicator(xp, aliased, df),
+        "sound": sound,
+    }
 
 
 def spare_rows(xp: Namespace, model: LinearModel, basis: Basis) -> Array:
     """The residual df of a pair on this basis, or zero if it has too few rows."""
     enough = basis.nobs >= float(max(basis.vectors.shape[-2] + 1, model.min_rows))
     return xp.where(enough, basis.nobs - basis.rank - 1.0, 0.0)
-
-
-def report_rank(xp: Namespace, basis: Basis, pairs: Pairs) -> dict[str, Array]:
-    """The other fields of sound pairs."""
-    aliased = pairs.x_norm == 0.0
-    deficient = aliased | (basis.rank < float(basis.vectors.shape[-2]))
-    return {
-        "status": first_status(xp, {Status.RANK_DEFICIENT: deficient}),
-        "nobs": basis.nobs,
-        "df_resid": basis.nobs - basis.rank - indicator(xp, ~aliased, basis.nobs),
-    }
 
 
 def is_sound_up_to(model: LinearModel, vectors: Projected, cosine: float) -> Array:

@@ -1,5 +1,6 @@
 """A scan that keeps only the pairs with small p-values."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastreg.inputs.scan import ScanInput
 from fastreg.models.scan import is_sound_up_to, spare_rows
 from fastreg.results import tails
 
-_ROUNDING = 2.0**-23  # twice what one float32 operation can lose
+_WIDEST_SCREEN = 0.9  # a cosine: nearer to one, few vectors would be sound enough to screen
 
 
 class Hits:
@@ -32,17 +33,18 @@ class Hits:
         return -0.999 * float(stdtrit(df, max(self.max_pvalue, 1e-30) / 2))
 
     def add(self, candidates: np.ndarray, responses: np.ndarray, tile: State) -> None:
-        """Sift the fields of all pairs of these candidates and responses."""
+        """Sift the fields of some pairs. Their positions broadcast against them."""
         tile = {name: to_host(value) for name, value in tile.items()}
+        tile |= {"candidate": candidates, "response": responses}
         size = np.abs(tile["coef"] / tile["stderr"])
         self.n_tests += size.size - int(np.count_nonzero(np.isnan(size)))
         most_df = np.fmax.reduce(tile["df_resid"], axis=None, initial=1.0)
-        i, j = np.divmod(np.flatnonzero(size >= self.least_t(float(most_df))), len(responses))
-        near = {name: np.broadcast_to(value, size.shape)[i, j] for name, value in tile.items()}
+        index = np.nonzero(size >= self.least_t(float(most_df)))
+        near = {name: np.broadcast_to(value, size.shape)[index] for name, value in tile.items()}
         near["pvalue"] = tails.two_sided(near["coef"], near["stderr"], near["df_resid"])
-        near |= {"candidate": candidates[i], "response": responses[j]}
         kept = near["pvalue"] <= self.max_pvalue
-        self._parts.append({name: value[kept] for name, value in near.items()})
+        if kept.any() or not self._parts:
+            self._parts.append({name: value[kept] for name, value in near.items()})
 
     def fields(self) -> dict[str, np.ndarray]:
         """1-D arrays, in the order of the candidates and then of the responses."""
@@ -68,48 +70,44 @@ def _scan_compiled(
     responses = given.responses[columns]
     for rows in blocks:
         tile = fit_all(scanner, given.shared, given.candidates[rows], responses)
-        hits.add(np.r_[rows], np.r_[columns], tile)
+        hits.add(np.r_[rows][:, None], np.r_[columns], tile)
         yield rows
 
 
 def _scan_screened(
     scanner: Scanner, given: ScanInput, columns: slice, blocks: list[slice], hits: Hits
 ) -> Iterator[slice]:
-    """Fit only the candidates that a float32 product cannot rule out, at twice the speed."""
+    """Among plain vectors, fit only the pairs that a rough product cannot rule out."""
     xp, model = scanner.xp, scanner.model
     tiles, y = Tiles.around(scanner, given.shared, given.responses[columns, :])
-    cosine, slack = _least_cosine(tiles, hits, y.values.shape[0])
-    plain = is_sound_up_to(model, y.projected, cosine) & (cosine > slack)
-    (screened_at, screened), (others_at, others) = (
-        _select(scanner, y, columns, which) for which in (plain, ~plain)
-    )
-    narrow = xp.astype(screened.projected.unit, xp.float32)
+    df = float(spare_rows(xp, model, tiles.basis)[0])
+    t = hits.least_t(max(df, 1.0))
+    cosine = min(t / math.sqrt(t * t + max(df, 1.0)), _WIDEST_SCREEN)
 
+    # The product is twice as fast in float32, whose rounding a lower bar makes up for.
+    terms = y.values.shape[1] + 4
+    dtype = xp.float32 if 10 * terms * xp.finfo(xp.float32).eps < cosine else y.values.dtype
+    bar = cosine - terms * float(xp.finfo(dtype).eps)
+
+    plain = is_sound_up_to(model, y.projected, cosine) & (df > 0.0)
+    (y_at, y), (odd_y_at, odd_y) = (_select(scanner, y, columns, a) for a in (plain, ~plain))
+    rough_y = xp.astype(y.projected.unit, dtype)
     for rows in blocks:
         x = tiles.prepare(given.candidates[rows, :])
-        if len(others_at):
-            hits.add(np.r_[rows], others_at, tiles.fit(x, others))
-        if len(screened_at):
-            rough = xp.astype(x.projected.unit, xp.float32) @ narrow.mT
-            peak = xp.maximum(xp.max(rough, axis=1), -xp.min(rough, axis=1))
-            ruled_out = is_sound_up_to(model, x.projected, cosine) & (peak < cosine - slack)
-            chosen_at, chosen = _select(scanner, x, rows, ~ruled_out)
-            hits.add(chosen_at, screened_at, tiles.fit(chosen, screened))
-            hits.n_tests += (rows.stop - rows.start - len(chosen_at)) * len(screened_at)
+        if len(odd_y_at):
+            hits.add(np.r_[rows][:, None], odd_y_at, tiles.fit(x, odd_y))
+        if len(y_at):
+            x_at, plain = np.r_[rows], is_sound_up_to(model, x.projected, cosine)
+            if not xp.all(plain):
+                odd_x_at, odd_x = _select(scanner, x, rows, ~plain)
+                hits.add(odd_x_at[:, None], y_at, tiles.fit(odd_x, y))
+                x_at, x = _select(scanner, x, rows, plain)
+            rough = xp.abs(xp.astype(x.projected.unit, dtype, copy=False) @ rough_y.mT)
+            near = xp.nonzero(xp.reshape(rough >= bar, (-1,)))[0]
+            i, j = near // len(y_at), near % len(y_at)
+            hits.add(x_at[to_host(i)], y_at[to_host(j)], tiles.fit_listed(x, y, i, j))
+            hits.n_tests += len(x_at) * len(y_at) - near.shape[0]
         yield rows
-
-
-def _least_cosine(tiles: Tiles, hits: Hits, responses: int) -> tuple[float, float]:
-    """A cosine that every hit exceeds, or zero if a screen would rule out too few candidates;
-    and how far a float32 product can be from it."""
-    basis = tiles.basis
-    slack = (basis.vectors.shape[-1] + 4) * _ROUNDING
-    df = float(spare_rows(tiles.scanner.xp, tiles.scanner.model, basis)[0])
-    if not df > 0.0 or hits.max_pvalue * responses > 0.5:
-        return 0.0, slack
-    t = hits.least_t(df)
-    cosine = min(t / (t * t + df) ** 0.5, 0.9)
-    return (cosine if cosine > 10 * slack else 0.0), slack
 
 
 def _select(

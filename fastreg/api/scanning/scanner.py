@@ -1,18 +1,16 @@
-"""The two ways to fit pairs, for any array library, traced too."""
+"""What a scan asks of least squares, on any array library, traced too."""
 
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fastreg import engines
 from fastreg.core.arrays import Array, Namespace, float_type, indicator
-from fastreg.core.seams import Data, Plan, Rows, Stage, State
+from fastreg.core.seams import Data, Rows, State
 from fastreg.core.status import has_estimates
 from fastreg.inputs.libraries import without_mask
 from fastreg.models.linear import LinearModel
 from fastreg.models.ols import ols_plan
-from fastreg.models.scan import Basis, PairEstimate, Pairs, report_rank, span, spare_rows
+from fastreg.models.scan import Basis, span
 
 
 @dataclass(frozen=True)
@@ -38,18 +36,6 @@ class Scanner:
             fit = self._least_squares(Rows({name: (block,) for name, block in data.items()}))
         return span(xp, model, data, fit)
 
-    def fit_by_cosine(self, basis: Basis, pairs: Pairs) -> dict[str, Array]:
-        """Fields that broadcast against the pairs, with "sound" where they can be trusted."""
-        xp, step = self.xp, PairEstimate(self.model.precision.max_amplification)
-        df = xp.reshape(spare_rows(xp, self.model, basis), (-1, 1))
-        given = pairs._asdict() | {"df": df}
-        if xp is np and not self.portable:
-            plan = Plan((Stage((step,)),), ("coef", "stderr", "sound"))
-            fields = engines.run(xp, plan, Rows(spread_over=pairs.cosine.shape), given)
-        else:
-            fields = dict(step.finish(xp, {}, given))
-        return fields | report_rank(xp, basis, pairs)
-
     def fit_alone(self, shared: Data, candidates: Array, responses: Array) -> dict[str, Array]:
         """The fields of each candidate with the response beside it, exactly as `ols` has them."""
         xp = self.xp
@@ -67,12 +53,13 @@ class Scanner:
         }
 
     def rounded(self, fields: State) -> dict[str, Array]:
-        """The fields in the result's precision."""
+        """The fields to report, in the result's precision."""
         xp = self.xp
         result = float_type(xp, self.model.precision.result)
         return {
             name: value if name == "status" else xp.astype(value, result, copy=False)
             for name, value in fields.items()
+            if name != "sound"
         }
 
     def _least_squares(self, rows: Rows) -> dict[str, Array]:

@@ -8,7 +8,15 @@ from fastreg.api.scanning.scanner import Scanner
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.seams import Data, State
 from fastreg.inputs.scan import ScanInput
-from fastreg.models.scan import Basis, Projected, pair_complete, pair_with_gaps, project
+from fastreg.models.scan import (
+    Basis,
+    Projected,
+    estimate,
+    pair_complete,
+    pair_listed,
+    pair_with_gaps,
+    project,
+)
 
 _HOST_VALUES = 1 << 20  # in a temporary array
 _DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch
@@ -41,9 +49,7 @@ def response_blocks(given: ScanInput) -> Iterator[tuple[slice, list[slice]]]:
     (candidates, rows), responses = given.candidates.shape, given.responses.shape[0]
     values = budget(given.responses)
     for columns in blocks(responses, min(4 * values // rows, values // _FEWEST_CANDIDATES)):
-        longest = max(rows, columns.stop - columns.start)
-        size = max(values // (8 * longest), min(_FEWEST_CANDIDATES, 4 * values // longest))
-        yield columns, list(blocks(candidates, size))
+        yield columns, list(blocks(candidates, values // max(rows, columns.stop - columns.start)))
 
 
 @dataclass(frozen=True)
@@ -68,18 +74,21 @@ class Tiles:
     def fit(self, x: Vectors, y: Vectors) -> dict[str, Array]:
         """The fields of all these pairs, each of which broadcasts to (candidates, responses)."""
         xp, model = self.scanner.xp, self.scanner.model
-        fields = self.scanner.fit_by_cosine(self.basis, pair_complete(x.projected, y.projected))
+        fields = estimate(xp, model, self.basis, pair_complete(x.projected, y.projected))
         if not xp.all(fields["sound"]):
-            shape = fields["sound"].shape
-            fields = {
-                name: xp.asarray(xp.broadcast_to(value, shape), copy=True)
-                for name, value in fields.items()
-            }
+            fields = _writable(xp, fields)
             if model.omit_missing:
                 self._refit_gaps(fields, x, y, are_candidates=True)
                 self._refit_gaps({n: a.mT for n, a in fields.items()}, y, x, are_candidates=False)
-            self._refit_alone(fields, x, y)
-        del fields["sound"]
+            self._refit_alone(fields, x, y, *xp.nonzero(~fields["sound"]))
+        return self.scanner.rounded(fields)
+
+    def fit_listed(self, x: Vectors, y: Vectors, i: Array, j: Array) -> dict[str, Array]:
+        """The fields of candidate i[k] with response j[k], for each k. Neither has gaps."""
+        xp, model = self.scanner.xp, self.scanner.model
+        pairs = pair_listed(xp, x.projected, y.projected, i, j)
+        fields = _writable(xp, estimate(xp, model, self.basis, pairs))
+        self._refit_alone(fields, x, y, i[~fields["sound"]], j[~fields["sound"]])
         return self.scanner.rounded(fields)
 
     def _refit_gaps(
@@ -102,23 +111,29 @@ class Tiles:
             basis, pairs = pair_with_gaps(
                 xp, model, self.basis, values, projected, are_candidates=are_candidates
             )
-            new = self.scanner.fit_by_cosine(basis, pairs)
+            new = estimate(xp, model, basis, pairs)
             run = slice(int(chosen[0]), int(chosen[-1]) + 1)
             where, shape = has_gaps[run][:, None] & complete, new["sound"].shape
             for name, value in new.items():
                 fields[name][run, :][where] = xp.reshape(xp.broadcast_to(value, shape), (-1,))
 
-    def _refit_alone(self, fields: State, x: Vectors, y: Vectors) -> None:
+    def _refit_alone(self, fields: State, x: Vectors, y: Vectors, i: Array, j: Array) -> None:
+        """Overwrite the unsound pairs, which are those of candidates `i` and responses `j`."""
         xp, unsound = self.scanner.xp, ~fields["sound"]
-        rows, columns = xp.nonzero(unsound)
         size, length = self.basis.vectors.shape
         parts = [
             self.scanner.fit_alone(
                 self.shared,
-                xp.take(x.values, rows[block], axis=0),
-                xp.take(y.values, columns[block], axis=0),
+                xp.take(x.values, i[block], axis=0),
+                xp.take(y.values, j[block], axis=0),
             )
-            for block in blocks(rows.shape[0], budget(rows) // max(length, (size + 1) ** 2))
+            for block in blocks(i.shape[0], budget(i) // max(length, (size + 1) ** 2))
         ]
         for name in parts[0] if parts else ():
             fields[name][unsound] = xp.concat([part[name] for part in parts])
+
+
+def _writable(xp: Namespace, fields: State) -> dict[str, Array]:
+    """Each field with a value of its own for every pair."""
+    shape = fields["sound"].shape
+    return {name: xp.asarray(xp.broadcast_to(a, shape), copy=True) for name, a in fields.items()}

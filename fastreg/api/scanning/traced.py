@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from fastreg.api.scanning.scanner import Scanner
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Data, State
-from fastreg.models.scan import Basis, Projected, pair_complete, project
+from fastreg.models.scan import Basis, Projected, estimate, pair_complete, project
 
 _VALUES = 1 << 22  # in the designs of one batch of hard pairs
 
@@ -20,7 +20,7 @@ def fit_all(scanner: Scanner, shared: Data, candidates: Array, responses: Array)
     with jax.default_matmul_precision("highest"):
         basis = scanner.basis(shared, scanner.floats(responses))
         x, y = (_project(scanner, basis, values) for values in (candidates, responses))
-        fields = scanner.fit_by_cosine(basis, pair_complete(x, y))
+        fields = estimate(jnp, scanner.model, basis, pair_complete(x, y))
     unsound = ~fields.pop("sound")
     fields = {name: jnp.broadcast_to(value, unsound.shape) for name, value in fields.items()}
     refit = partial(_refit_alone, scanner, shared, candidates, responses, unsound)
