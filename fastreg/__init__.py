@@ -1,12 +1,14 @@
 """Millions of small regressions at once."""
 
 from fastreg.api.linear import linregress, ols, polyfit
+from fastreg.api.scan import scan
 from fastreg.core.status import Status
 from fastreg.engines.threads import get_num_threads, set_num_threads
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.fit import Fit
 from fastreg.results.linear import LinearFit, LineFit
 from fastreg.results.outcomes import Anova, FTest, TTest
+from fastreg.results.scan import ScanFit, ScanHits
 
 __version__ = "0.1.0"
 
@@ -16,6 +18,8 @@ __all__ = [
     "Fit",
     "LineFit",
     "LinearFit",
+    "ScanFit",
+    "ScanHits",
     "Status",
     "TTest",
     "adjust_pvalues",
@@ -23,5 +27,6 @@ __all__ = [
     "linregress",
     "ols",
     "polyfit",
+    "scan",
     "set_num_threads",
 ]

@@ -5,6 +5,9 @@ import pytest
 from backends import BACKENDS, load
 
 os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"  # for the tests of sharding
+# Compiling dominates the tests' time. Those of accuracy under XLA turn optimisation back on.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(params=BACKENDS)

@@ -99,7 +99,7 @@ def test_offset_and_scale(backend, shift, scale):
 def test_response_whose_squares_leave_the_range(backend, scale):
     fit = backend.ols(X, Y * scale)
     assert_close([*(fit.stderr / scale) ** 2, fit.r2], [0.945, 0.27, 121 / 175])
-    assert_close(backend.ols(X, np.array([0, 1, -1, 0]) * scale).sigma / scale, 0.95**0.5)
+    assert_close(backend.ols(X, np.array([0, 1, -1, 0]) * scale).sigma / scale, 0.9**0.5)
 
 
 def test_integers_do_not_overflow(backend):

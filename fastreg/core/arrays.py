@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,6 @@ from array_api_compat import (
     array_namespace,
     is_cupy_array,
     is_jax_array,
-    is_jax_namespace,
     is_torch_array,
 )
 
@@ -81,6 +81,12 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array)
 
 
-def full_matmul(xp: Namespace, a: Array, b: Array) -> Array:
-    """`a @ b` outside an engine. JAX would round float32 to TF32 on recent GPUs."""
-    return xp.matmul(a, b, precision="highest") if is_jax_namespace(xp) else a @ b
+def is_known_to_hold(condition: Array) -> bool:
+    """Whether any entry is true. Under a JAX trace, that cannot be known."""
+    somewhere = namespace_of(condition).any(condition)
+    return not is_traced(somewhere) and bool(somewhere)
+
+
+def on_device_of(array: Array) -> AbstractContextManager[Any]:
+    """CuPy computes on its current device, wherever the operands lie."""
+    return array.device if is_cupy_array(array) else nullcontext()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, is_traced
+from fastreg.core.arrays import Array, is_known_to_hold, on_device_of
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows
 from fastreg.core.status import Status
@@ -114,19 +114,18 @@ def prepare(X: Any, y: Any, options: Options, *, one_predictor: bool = False) ->
 def refuse_bad_values(problem: Problem, status: Array) -> None:
     """Raise for negative weights, and for missing values if asked to."""
     xp, columns = problem.library.xp, problem.rows.columns
-    # A negative weight spoils its fit, so the weights need no pass of their own until one is.
-    for weights in columns.get("weights", ()):
-        if is_traced(weights) or not (is_traced(status) or xp.any(status == int(Status.NONFINITE))):
-            continue
-        negative = xp.astype(weights, xp.int8) < 0 if weights.dtype == xp.bool else weights < 0
-        for mask in columns.get("weights.mask", ()):
-            negative &= ~mask
-        if xp.any(negative):
-            raise ValueError("weights must not be negative; give a row weight 0 to drop it")
+    with on_device_of(status):
+        for weights in columns.get("weights", ()):
+            if not xp.isdtype(weights.dtype, ("signed integer", "real floating")):
+                continue
+            # A negative weight spoils its fit, so the weights need no pass until one is spoilt.
+            if is_known_to_hold(status == int(Status.NONFINITE)):
+                masks = columns.get("weights.mask")
+                if is_known_to_hold((weights < 0) & ~masks[0] if masks else weights < 0):
+                    raise ValueError("weights must not be negative; give a row weight 0 to drop it")
 
-    for name, blocks in columns.items() if problem.options.nan_policy == "raise" else ():
-        for block in blocks:
-            if not is_traced(block) and xp.any(block if name.endswith(".mask") else block != block):
+        for name, blocks in columns.items() if problem.options.nan_policy == "raise" else ():
+            if any(is_known_to_hold(b if name.endswith(".mask") else b != b) for b in blocks):
                 raise ValueError(
                     f"{name.removesuffix('.mask')} has missing values and nan_policy is 'raise'; "
                     "pass nan_policy='omit' to drop those rows"

@@ -9,7 +9,15 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, beside, is_traced, namespace_of, to_host
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    beside,
+    is_traced,
+    namespace_of,
+    on_device_of,
+    to_host,
+)
 from fastreg.core.status import Status
 from fastreg.inputs.keys import Key
 from fastreg.inputs.libraries import is_on_host
@@ -24,7 +32,7 @@ def derived(compute: Callable[[Any], T]) -> cached_property[T]:
 
     @wraps(compute)
     def quietly(fit: Fit) -> T:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), on_device_of(fit._fields["status"]):
             return _read_only(compute(fit))
 
     return _Derived(quietly)

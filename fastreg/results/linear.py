@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from fastreg.core.arrays import (
     Array,
-    full_matmul,
     indicator,
     to_host,
 )
@@ -26,6 +26,7 @@ from fastreg.results.new_rows import NewRows
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.predictor import LinearPredictor
 from fastreg.results.summary import Summary, summarise
+from fastreg.results.transformed import differentiable, on_host
 
 
 class LinearFit(LinearPredictor):
@@ -41,11 +42,13 @@ class LinearFit(LinearPredictor):
         return self._anchored("stderr")
 
     @derived
+    @differentiable
     def tvalue(self) -> Array:
         """`coef / stderr`."""
         return self.coef / self.stderr
 
     @derived
+    @differentiable
     def cov(self) -> Array:
         """The coefficients' covariance (..., p, p)."""
         xp = self._xp
@@ -54,10 +57,10 @@ class LinearFit(LinearPredictor):
         other = spread
         if "meat" in self._fields:
             meat = unpack_symmetric(xp, self._fields["meat"]) * self.df_resid[..., None, None]
-            other = full_matmul(xp, meat, spread)
+            other = meat @ spread
         aliased = xp.isnan(self.coef)
         unknown = aliased[..., :, None] | aliased[..., None, :]
-        return xp.where(unknown, math.nan, full_matmul(xp, spread.mT, other))
+        return xp.where(unknown, math.nan, spread.mT @ other)
 
     @derived
     def rank(self) -> Array:
@@ -81,21 +84,25 @@ class LinearFit(LinearPredictor):
         return self._fields["residual_norm"] ** 2
 
     @derived
+    @differentiable
     def sigma(self) -> Array:
         """The residual standard deviation."""
         return self._fields["residual_norm"] / self._xp.sqrt(self._positive(self.df_resid))
 
     @derived
+    @differentiable
     def r2(self) -> Array:
         """R²: centred if the design holds a constant, and otherwise not."""
         return (self._fields["explained_norm"] / self._total_norm) ** 2
 
     @derived
+    @differentiable
     def adj_r2(self) -> Array:
         """R², adjusted for the degrees of freedom."""
         return 1.0 - (self.sigma / self._total_norm) ** 2 * (self.nobs - self._centred)
 
     @derived
+    @differentiable
     def fvalue(self) -> Array:
         """The F statistic for all coefficients but the constant, by the fit's `cov_type`."""
         xp, df = self._xp, self._positive(self.df_model)
@@ -106,6 +113,7 @@ class LinearFit(LinearPredictor):
         return xp.where(self.sigma > 0.0, wald, self._fields["explained_norm"] / self.sigma) / df
 
     @derived
+    @differentiable
     def loglik(self) -> Array:
         """The Gaussian log-likelihood."""
         xp, n = self._xp, self.nobs
@@ -119,6 +127,7 @@ class LinearFit(LinearPredictor):
         return -2.0 * self.loglik + 2.0 * self._rank
 
     @derived
+    @differentiable
     def bic(self) -> Array:
         """Schwarz's criterion, with parameters counted as in `aic`."""
         return -2.0 * self.loglik + self._xp.log(self.nobs) * self._rank
@@ -136,7 +145,8 @@ class LinearFit(LinearPredictor):
     @derived
     def f_pvalue(self) -> np.ndarray:
         """The p-value of `fvalue`."""
-        return tails.f_tail(*map(_float64, (self.fvalue, self.df_model, self._df_test)))
+        parts = self.fvalue, self.df_model, self._df_test
+        return on_host(lambda *host: tails.f_tail(*map(_float64, host)), *parts)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """The coefficients' lower and upper confidence limits, (..., p, 2)."""
@@ -209,8 +219,8 @@ class LinearFit(LinearPredictor):
         return term_table(self, level, backend) if kind == "terms" else fit_table(self, backend)
 
     def _coefficient_tails(self, *, log: bool) -> np.ndarray:
-        coef, stderr, df = map(to_host, (self.coef, self.stderr, self._df_test))
-        return tails.two_sided(coef, stderr, df[..., None], log=log)
+        parts = self.coef, self.stderr, self._df_test[..., None]
+        return on_host(partial(tails.two_sided, log=log), *parts)
 
     def _positive(self, value: Array) -> Array:
         return self._xp.where(value > 0.0, value, math.nan)
@@ -261,6 +271,7 @@ class LineFit(LinearFit):
         return self.coef[..., 0] if self._about.design.intercept else self.slope - self.slope
 
     @derived
+    @differentiable
     def rvalue(self) -> Array:
         """Pearson's correlation."""
         return self._xp.sign(self.slope) * self._fields["explained_norm"] / self._total_norm

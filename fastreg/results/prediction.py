@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace, float_type, matvec, nonnegative, squared_norm
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    float_type,
+    matvec,
+    nonnegative,
+    on_device_of,
+    squared_norm,
+)
 from fastreg.core.design import Design
 from fastreg.core.seams import State, Step
 from fastreg.core.triangle import unpack_lower, unpack_symmetric
@@ -30,7 +38,7 @@ class _Predict(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         # Gaps are filled before the arithmetic, so that they do not reach a gradient.
-        gaps = xp.isnan(state["x"])
+        gaps = xp.isnan(state["x"]) | state["failed"][..., None]
         x = xp.where(gaps, 0.0, state["x"] - state["origin"])
         columns = self.design.columns(xp, x, xp.ones_like(state["local"][..., :1]))
         value = xp.sum(columns * state["local"], axis=-1)
@@ -62,10 +70,10 @@ class _Margin(Step):
 
 
 def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> Array:
-    per_fit = {"origin": fit._fields["origin"], "local": fit._local}
-    return _over_rows(
-        _Predict(fit._about.design), fit, per_fit, new.read(fit, with_response=residuals)
-    )
+    with on_device_of(fit.status):
+        per_fit = {"origin": fit._fields["origin"], "local": fit._local}
+        new = new.read(fit, with_response=residuals)
+        return _over_rows(_Predict(fit._about.design), fit, per_fit, new)
 
 
 def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -> np.ndarray:

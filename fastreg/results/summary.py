@@ -69,7 +69,7 @@ def _one(fit: LinearFit) -> list[str]:
     }
     r2 = "R²" if fit._centred else "Uncentred R²"
     lines = [
-        (("Rows", fit.nobs), ("residual df", fit.df_resid), ("sigma", fit.sigma)),
+        (("Observations", fit.nobs), ("residual df", fit.df_resid), ("sigma", fit.sigma)),
         ((r2, fit.r2), ("adjusted", fit.adj_r2)),
         ((f"F({number(fit.df_model)}, {number(fit._df_test)})", fit.fvalue), ("p", fit.f_pvalue)),
         (("Log-likelihood", fit.loglik), ("AIC", fit.aic), ("BIC", fit.bic)),
@@ -88,7 +88,7 @@ def _many(fit: LinearFit) -> list[str]:
         zip(["min", "25%", "median", "75%", "max"], np.transpose(quantiles), strict=True)
     )
     return [
-        table([*fit.names, "R²", "sigma", "rows"], {"fits": [v.size for v in known], **columns}),
+        table([*fit.names, "R²", "sigma", "nobs"], {"fits": [v.size for v in known], **columns}),
         "",
         "For one fit's tests, use fit[i].summary().",
     ]
