@@ -23,6 +23,7 @@ void defer_copy(void* to, const void* from, int bytes);
 void await_own_copies();
 
 template <class T> void begin_copy(T* to, const T* from) { defer_copy(to, from, sizeof(T)); }
+inline unsigned own_lane() { return threadIdx.x % 32; }
 inline void __syncthreads() { meet(true, 0); }
 inline void __syncwarp() { meet(false, 0); }
 

@@ -7,6 +7,13 @@ constexpr int WARP = 32;
 
 // Copies from global to shared memory that hold no register while they are in flight.
 #ifdef __CUDACC__
+// Volatile, or the compiler keeps all that follows from it in registers, throughout the kernel.
+__device__ __forceinline__ unsigned own_lane() {
+    unsigned lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
 template <class T>
 __device__ __forceinline__ void begin_copy(T* to, const T* from) {
 #if __CUDA_ARCH__ >= 800
@@ -98,14 +105,15 @@ struct Tile {
     __device__ __forceinline__ void fetch(
         const int* rows, int first, const i64* order, i64 row_stride, i64 column_stride
     ) {
+        const unsigned lane = own_lane();
 #pragma unroll 1
-        for (int i = threadIdx.x % TEAM; i < ROWS * WIDTH; i += TEAM) {
+        for (int i = lane % TEAM; i < ROWS * WIDTH; i += TEAM) {
             const int row = BY_COLUMN ? i % ROWS : i / WIDTH;
             const int column = BY_COLUMN ? i / ROWS : i % WIDTH;
             const i64 offset = column * column_stride + (order ? 0 : (first + row) * row_stride);
 #pragma unroll 2
             for (int turn = 0; turn < TEAM; turn += BATCH) {
-                const int task = turn * (WARP / TEAM) + threadIdx.x / TEAM;
+                const int task = turn * (WARP / TEAM) + lane / TEAM;
                 const T* from[BATCH];
                 bool wanted[BATCH];
 #pragma unroll
@@ -144,14 +152,16 @@ struct Outbox {
 
     template <int COUNT, class T>
     __device__ __forceinline__ void send(T* records, int width, const double (&own)[COUNT]) {
+        const unsigned lane = own_lane();
         __syncwarp();
 #pragma unroll
-        for (int j = 0; j < COUNT; ++j) values[threadIdx.x * (COUNT | 1) + j] = own[j];
+        for (int j = 0; j < COUNT; ++j) values[lane * (COUNT | 1) + j] = own[j];
         __syncwarp();
 #pragma unroll 4
-        for (int i = threadIdx.x; i < WARP * COUNT; i += WARP) {
-            const int lane = i / COUNT, j = i % COUNT;
-            if (places[lane] >= 0) records[places[lane] * width + j] = (T)values[lane * (COUNT | 1) + j];
+        for (unsigned turn = 0; turn < COUNT; ++turn) {
+            const unsigned task = (turn * WARP + lane) / COUNT, j = (turn * WARP + lane) % COUNT;
+            const T value = values[task * (COUNT | 1) + j];
+            if (places[task] >= 0) records[places[task] * width + j] = value;
         }
     }
 };
