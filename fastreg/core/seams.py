@@ -45,9 +45,9 @@ class Step:
     slides: ClassVar[bool] = False
     """Whether windows that overlap may share its sums, so that their length costs nothing.
 
-    They then share an anchor, which is a row of each, and all see the state of one of them. So the
-    step must not write what it reads, and a row that cannot anchor must add nothing. All such
-    steps of a plan select the same rows.
+    They then share an anchor, which is a row of each, and all see the state of one of them, though
+    only where what was given is equal. So the step must not write what it reads, and a row that
+    cannot anchor must add nothing. All such steps of a plan select the same rows.
     """
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
@@ -86,17 +86,12 @@ class Plan(NamedTuple):
     """Run first, once per design, without column "y". Its results enter the state under the
     prefix `SHARED`, and stand in for this plan's results wherever no step writes those."""
     derivative: Derivative | None = None
+    sliding: tuple[Stage, ...] = ()
+    """Stages with the same results, whose steps slide. Engines may run them instead on windows."""
 
     def unrounded(self) -> Plan:
         """The same plan, with its results left in the working precision."""
         return self._replace(precision=replace(self.precision, result=self.precision.work))
-
-
-class Series(NamedTuple):
-    """Says that the last batch axis holds windows: in turn, neither of their ends moves back."""
-
-    turns: np.ndarray | None = None  # the positions on that axis in turn, if not in order
-    era: np.ndarray | None = None  # by position: only windows of one era may share sums
 
 
 class Ranges(NamedTuple):
@@ -105,7 +100,9 @@ class Ranges(NamedTuple):
     start: np.ndarray  # broadcasts against the batch
     length: np.ndarray
     order: np.ndarray | None = None  # if given, the runs index this, and it indexes the rows
-    series: Series | None = None
+    windows: bool = False
+    """Whether the last batch axis has a fit for each row, and neither end of their runs moves back
+    when the rows are taken in order."""
 
 
 @dataclass(frozen=True)

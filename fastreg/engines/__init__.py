@@ -11,7 +11,8 @@ from array_api_compat import (
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Plan, Rows, Stage, State, Step
-from fastreg.engines import chunks, functional, gathered
+from fastreg.engines import chunks, functional
+from fastreg.engines.windows import portable as gathering
 
 
 def run(
@@ -43,7 +44,7 @@ def run(
 
         return chunks.run(xp, sweep, plan, rows, given, progress=progress)
     if is_numpy_namespace(xp):
-        return chunks.run(xp, gathered.sweep, plan, rows, given, progress=progress)
+        return chunks.run(xp, gathering.sweep, plan, rows, given, progress=progress)
     if is_jax_namespace(xp):
         from fastreg.engines.jax import run as run_on_jax
 

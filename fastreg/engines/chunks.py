@@ -157,8 +157,8 @@ def run(
     batch = Batch(xp, plan, rows, given, out)
     step_size = batch.chunk_size(chunk_bytes) if batch.size > 1 else 1
     with Progress(batch.size, progress) as bar:
-        if rows.ranges is not None and rows.ranges.series is not None and batch.size:
-            _run_series(batch, rows.ranges, sweep, bar)
+        if rows.ranges is not None and rows.ranges.windows and plan.sliding and batch.size:
+            _run_windows(batch, rows.ranges, sweep, bar)
             return batch.results()
         for first in range(0, max(batch.size, 1), step_size):
             chunk = Chunk(batch, first, min(step_size, batch.size - first))
@@ -176,10 +176,9 @@ def _run_stages(chunk: Chunk, sweep: Sweep, select: Select) -> None:
             sweep(step, chunk, fits)
 
 
-def _run_series(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> None:
+def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> None:
     """Sweep windows in turn. That scatters them over their series, so chunks hold whole series."""
-    assert ranges.series is not None
-    xp, count, turns = batch.xp, batch.shape[-1], ranges.series.turns
+    xp, count, turns = batch.xp, batch.shape[-1], ranges.order
     longest = max(1, int(ranges.length.max()))
     portion, fresh = max(_WINDOWS, 4 * longest), max(1, _FRESH_ROWS // longest)
     step_size = count * max(1, portion // count)
@@ -187,11 +186,11 @@ def _run_series(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> No
         chunk = Chunk(batch, first, min(step_size, batch.size - first))
         for low in range(0, count, portion):
             high = min(low + portion, count)
-            windows = np.arange(low, high) if turns is None else turns[low:high]
+            windows = np.arange(low, high) if turns is None else turns[low:high].astype(np.int64)
             if chunk.count > count:
                 windows = (np.arange(0, chunk.count, count)[:, None] + windows).reshape(-1)
             fits = xp.asarray(windows, device=batch.device)
-            for steps, where in batch.plan.stages:
+            for steps, where in batch.plan.sliding:
                 chosen = fits if where is None else fits[xp.take(chunk.fields[where], fits)]
                 for step in steps if chosen.shape[0] else ():
                     for part in [chosen] if step.slides else _parts(chosen, fresh):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, beside
+from fastreg.core.arrays import Array, Namespace, beside, join
 from fastreg.core.seams import Products, Step
 from fastreg.core.wide import Wide, WideNamespace, widen
 from fastreg.engines.symbolic import SymbolicNamespace, Symbols
@@ -82,6 +83,15 @@ class RowTrace:
     @property
     def size(self) -> int:
         return self.halves * len(self.products)
+
+    def pack(self, xp: Namespace, sums: Mapping[str, Array]) -> Array:
+        """The reverse of `unpack`."""
+        terms = [_halves(sums[name])[i] for i in range(self.halves) for name in self.places]
+        flat = [xp.reshape(t, (t.shape[0], math.prod(t.shape[1:]))) for t in terms]
+        places = np.concat([at.ravel() for at in self.places.values()])
+        first = np.unique(places, return_index=True)[1]
+        picks = np.concat([first + i * len(places) for i in range(self.halves)])
+        return xp.take(join(xp, flat), beside(xp, picks, flat[0]), axis=-1)
 
     def unpack(self, xp: Namespace, vector: Array) -> dict[str, Array]:
         """The sums as `Step.finish` takes them, from (fits, size)."""
@@ -231,5 +241,8 @@ def _list_products(xp: SymbolicNamespace, terms: Mapping[str, Any], trace: RowTr
 
 
 def _numbers(array: Array) -> list[Number]:
-    halves = (array.high, array.low) if isinstance(array, Wide) else (array,)
-    return list(zip(*(half.flat for half in halves), strict=True))
+    return list(zip(*(half.flat for half in _halves(array)), strict=True))
+
+
+def _halves(array: Array) -> tuple[Array, ...]:
+    return (array.high, array.low) if isinstance(array, Wide) else (array,)

@@ -4,7 +4,10 @@ Each lane of a vector serves one task: a fit, or a piece of a long one. For each
 kernel loads the state, finds the anchor, sums over the rows, finishes, and stores the results.
 """
 
+from __future__ import annotations
+
 from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -25,6 +28,7 @@ _OPTIMISED_PARTS = 12  # of a finish; optimising takes five times as long
 class Spec(NamedTuple):
     """All that a kernel is compiled for. `launch.py` lays out the arguments in the same order."""
 
+    writer: Callable[[Spec], KernelWriter]
     machine: Machine
     program: Program
     axes: int  # of the batch, once those that can be have merged
@@ -44,7 +48,7 @@ class Compiled(NamedTuple):
 
 @lru_cache(maxsize=256)
 def compiled(spec: Spec) -> Compiled:
-    writer = _KernelWriter(spec)
+    writer = spec.writer(spec)
     loops, finish = writer.source()
     if len(finish) <= _OPTIMISED_PARTS:
         kernel = compile_kernel("\n".join([*loops, *finish]))
@@ -54,12 +58,16 @@ def compiled(spec: Spec) -> Compiled:
     return Compiled(kernel, 8 * spec.machine.lanes * writer.scratch.size)
 
 
-class _KernelWriter:
+class KernelWriter:
+    """Subclasses take further arguments after these, and may do other work on a tile."""
+
     def __init__(self, spec: Spec) -> None:
         self.spec, self.scratch = spec, Scratch()
         header = "void @kernel(ptr noalias %arguments, ptr noalias %scratch, i64 %low, i64 %high)"
         self.p = Printer(spec.machine.lanes, header)
         self._cursor = count()
+        self._loops: list[str] = []
+        self._finishes: list[str] = []
 
         self.first, self.length = self._argument(), self._argument()
         self.fit_table, self.starts, self.lengths, self.order = (
@@ -73,42 +81,51 @@ class _KernelWriter:
 
     def source(self) -> tuple[list[str], list[str]]:
         """The functions that loop, and those of the finish."""
-        p, spec, scratch, program = self.p, self.spec, self.scratch, self.spec.program
-        loops: list[str] = []
-        finish: list[str] = []
+        p, spec = self.p, self.spec
         with p.loop("%low", "%high", p.lanes) as tile:
             # Spare lanes repeat the last task.
             tasks = [
                 p.pick("min", p.add(tile.at, lane), p.add("%high", -1)) for lane in range(p.lanes)
             ]
-            fits = [p.element(self.fit_table, task) for task in tasks] if spec.selected else tasks
+            fits = self._lookup(self.fit_table, tasks) if spec.selected else tasks
             coordinates = [self._coordinates(fit) for fit in fits]
             self._load_state(fits, coordinates)
-            rows = self._tile_rows(tasks, coordinates)
+            self._origins = [(block, block.origins(p, coordinates)) for block in self.blocks]
+            self._tile(tile.at, tasks, fits)
+        return [p.text(), *self._loops], self._finishes
 
-            if program.finds_anchor:
-                self._find_anchor(rows)
-            if program.adds_rows:
-                scratch.reserve(program.rows.size, SUMS)
-                summation = Summation(spec.machine, scratch, program.rows)
-                summation.print(p, rows, self._invariants(rows, tile.at))
-                loops = summation.functions()
-            if program.outputs is not None:
-                places = {name: scratch.reserve(len(s)) for name, s in program.outputs.items()}
-                slots = {
-                    places[n] + i: s
-                    for n, symbols in program.outputs.items()
-                    for i, s in enumerate(symbols)
-                }
-                finish = print_finish(p, scratch, slots)
-                scratch.starts |= places
+    def _tile(self, tile: str, tasks: list[str], fits: list[str]) -> None:
+        spec, program, runs = self.spec, self.spec.program, None
+        if spec.ranged:
+            runs = self._runs(self._lookup(self.starts, tasks), self._lookup(self.lengths, tasks))
+        rows = self._rows(runs)
+        if program.finds_anchor:
+            self._find_anchor(self._anchor_rows(tasks, rows))
+        if program.adds_rows:
+            self.scratch.reserve(program.rows.size, SUMS)
+            summation = Summation(spec.machine, self.scratch, program.rows)
+            summation.print(self.p, rows, self._invariants(rows, tile))
+            self._loops = summation.functions()
+        self._finish(tasks, fits)
 
-            for operand, base in zip(spec.outputs, self.outputs, strict=True):
-                pointers = self._records(operand, base, tasks if operand.name == SUMS else fits)
-                for i in p.each(operand.width):
-                    value = p.load(p.add(scratch.starts[operand.name], i))
-                    memory.write(p, operand.dtype, value, self._entries(operand, pointers, i))
-        return [p.text(), *loops], finish
+    def _finish(self, tasks: list[str], fits: list[str]) -> None:
+        """Run the finish, if there is one, and store the outputs."""
+        p, scratch, outputs = self.p, self.scratch, self.spec.program.outputs
+        if outputs is not None:
+            places = {name: scratch.reserve(len(s)) for name, s in outputs.items()}
+            slots = {
+                places[n] + i: s for n, symbols in outputs.items() for i, s in enumerate(symbols)
+            }
+            self._finishes = print_finish(p, scratch, slots)
+            scratch.starts |= places
+        for operand, base in zip(self.spec.outputs, self.outputs, strict=True):
+            pointers = self._records(operand, base, tasks if operand.name == SUMS else fits)
+            for i in p.each(operand.width):
+                value = p.load(p.add(scratch.starts[operand.name], i))
+                memory.write(p, operand.dtype, value, self._entries(operand, pointers, i))
+
+    def _lookup(self, table: str, indices: list[str]) -> list[str]:
+        return [self.p.element(table, index) for index in indices]
 
     def _argument(self, kind: str = "i64") -> str:
         return self.p.element("%arguments", next(self._cursor), kind)
@@ -143,19 +160,22 @@ class _KernelWriter:
         for operand, base in zip(self.spec.fields, self.fields, strict=True):
             sources.append((operand, self._records(operand, base, fits)))
         for operand, records in sources:
-            start = self.scratch.reserve(operand.width, operand.name)
-            for i in p.each(operand.width):
-                value = memory.read(p, operand.dtype, self._entries(operand, records, i))
-                p.store(value, p.add(start, i))
+            self._load(operand, records)
 
-    def _tile_rows(self, tasks: list[str], coordinates: list[list[str]]) -> TileRows:
-        p, runs = self.p, None
-        if self.spec.ranged:
-            starts = [p.element(self.starts, task) for task in tasks]
-            lengths = [p.element(self.lengths, task) for task in tasks]
-            runs = Runs(starts, lengths, self.order if self.spec.ordered else None)
-        blocks = [(block, block.origins(p, coordinates)) for block in self.blocks]
-        return TileRows(p, self.scratch, blocks, self.length, runs)
+    def _load(self, operand: Operand, records: list[str]) -> None:
+        p, start = self.p, self.scratch.reserve(operand.width, operand.name)
+        for i in p.each(operand.width):
+            value = memory.read(p, operand.dtype, self._entries(operand, records, i))
+            p.store(value, p.add(start, i))
+
+    def _runs(self, starts: list[str], lengths: list[str]) -> Runs:
+        return Runs(starts, lengths, self.order if self.spec.ordered else None)
+
+    def _rows(self, runs: Runs | None) -> TileRows:
+        return TileRows(self.p, self.scratch, self._origins, self.length, runs)
+
+    def _anchor_rows(self, tasks: list[str], rows: TileRows) -> TileRows:
+        return rows
 
     def _invariants(self, rows: TileRows, tile: str) -> Invariants:
         """Print the loop in which the first tile works them out."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.engines.chunks import Chunk
 from fastreg.engines.cpu import machine
-from fastreg.engines.cpu.kernel import Spec, compiled
+from fastreg.engines.cpu.kernel import KernelWriter, Spec, compiled
 from fastreg.engines.cpu.memory import Operand
 from fastreg.engines.strides import merge_batch_axes
 from fastreg.engines.threads import for_each, get_num_threads
@@ -26,7 +26,15 @@ class Tasks(NamedTuple):
     length: np.ndarray | None = None
 
 
-def launch(program: Program, chunk: Chunk, tasks: Tasks, outputs: dict[str, np.ndarray]) -> None:
+def launch(
+    program: Program,
+    chunk: Chunk,
+    tasks: Tasks,
+    outputs: dict[str, np.ndarray],
+    writer: type[KernelWriter] = KernelWriter,
+    further: tuple[np.ndarray, ...] = (),
+) -> None:
+    """`further` holds the contiguous arrays that `writer` takes beyond the usual arguments."""
     batch, host = chunk.batch, machine.host()
     rows, axes = batch.rows, len(batch.shape)
     columns = rows.columns.items() if program.reads_rows else ()
@@ -53,11 +61,11 @@ def launch(program: Program, chunk: Chunk, tasks: Tasks, outputs: dict[str, np.n
         task_stride = strides[-1] if tasks.start is None else length * row_stride
         ahead = _prefetch(host.lanes * task_stride, row_stride, length)
         arguments += [_address(array), *strides, row_stride, column_stride, *ahead]
-    arguments += map(_address, (*fields.values(), *outputs.values()))
+    arguments += map(_address, (*fields.values(), *outputs.values(), *further))
 
     flags = tasks.fits is not None, tasks.start is not None, order is not None
     spec = Spec(
-        host, program, len(sizes), *flags,
+        writer, host, program, len(sizes), *flags,
         tuple(operands[:blocks]), tuple(operands[blocks:]), _records(fields), _records(outputs),
     )  # fmt: skip
     kernel, scratch_bytes = compiled(spec)

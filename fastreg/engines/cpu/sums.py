@@ -77,18 +77,18 @@ class Summation:
             carried, updated = iter(loop.carried), []
             for i in self._direct:
                 total = [next(carried) for _ in range(halves)]
-                left, right = (_operands(row, n) for n in products[i])
-                updated += _apply(p, multiply_add, total, left, right)
+                left, right = (operands(row, n) for n in products[i])
+                updated += apply_rule(p, multiply_add, total, left, right)
             for i in self._logs:
                 argument = row(products[i][1][0].args)
-                updated += _apply(p, _multiply_parts, [next(carried), next(carried)], argument)
+                updated += apply_rule(p, _multiply_parts, [next(carried), next(carried)], argument)
             loop.carried[:] = updated
 
         carried = iter(loop.carried)
         for i in self._direct:
             self._flush(p, "%scratch", self._first + i, [next(carried) for _ in range(halves)])
         for i in self._logs:
-            total = _apply(p, _log_of_parts, [next(carried), next(carried)])
+            total = apply_rule(p, _log_of_parts, [next(carried), next(carried)])
             self._flush(p, "%scratch", self._first + i, total)
 
     def _call_group(
@@ -126,7 +126,7 @@ class Summation:
                     [p.load(at, row) for at in n] for n, row in zip(pair, rows, strict=True)
                 )
                 total = slice(i * halves, (i + 1) * halves)
-                loop.carried[total] = _apply(p, multiply_add, loop.carried[total], left, right)
+                loop.carried[total] = apply_rule(p, multiply_add, loop.carried[total], left, right)
         for i, place in enumerate(places):
             self._flush(p, "%sums", place, loop.carried[i * halves : (i + 1) * halves])
         return p.text()
@@ -136,16 +136,18 @@ class Summation:
         slots = [slot + half * len(self._trace.products) for half in range(len(block))]
         total = [p.load(at, base) for at in slots]
         for at, value in zip(
-            slots, _apply(p, multiply_add, total, block, [1.0, 0.0][: len(block)]), strict=True
+            slots, apply_rule(p, multiply_add, total, block, [1.0, 0.0][: len(block)]), strict=True
         ):
             p.store(value, at, base)
 
 
-def _operands(row: Row, number: Number) -> list[str | float]:
+def operands(row: Row, number: Number) -> list[str | float]:
     return [s.value if s.is_constant else row([s])[0] for s in number]
 
 
-def _apply(p: Printer, rule: Callable[..., Number], *numbers: Sequence[str | float]) -> list[str]:
+def apply_rule(
+    p: Printer, rule: Callable[..., Number], *numbers: Sequence[str | float]
+) -> list[str]:
     """Print a rule on tuples of symbols, applied to tuples of LLVM values and constants."""
     graph = Graph()
     symbols = [

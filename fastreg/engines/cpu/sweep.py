@@ -7,7 +7,10 @@ from fastreg.engines import gathered, pieces
 from fastreg.engines.chunks import Chunk, row_ranges
 from fastreg.engines.cpu.launch import Tasks, launch
 from fastreg.engines.cpu.rows import LONGEST
+from fastreg.engines.cpu.windows import slide
 from fastreg.engines.tracing import ANCHOR, SUMS, Signature, program, trace_rows
+from fastreg.engines.windows import portable
+from fastreg.engines.windows.usable import over_usable_rows, slides
 
 _PIECE = 2040  # not a power of two, so that the lanes do not fight over cache sets
 _WIDEST = 96  # columns; beyond, BLAS beats one fit per lane
@@ -20,6 +23,9 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
     """The fused `Sweep`. Whatever is too large to trace runs as array operations."""
     batch, rows = chunk.batch, chunk.batch.rows
     tasks = Tasks(chunk.count if fits is None else len(fits), fits)
+    if slides(step, chunk):
+        _sweep_windows(step, chunk, tasks)
+        return
     longest = rows.length
     if rows.ranges is not None:
         start, length = row_ranges(chunk, _positions(tasks))
@@ -32,9 +38,7 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
         return
 
     outputs = chunk.make_room(signature)
-    budget = (
-        _LARGE_BUDGET if tasks.size * batch.size >= _LARGE_BATCH * chunk.count else _QUICK_BUDGET
-    )
+    budget = _budget(chunk, tasks)
     fused = None if is_long else program(signature, "anchor", "rows", "finish", budget=budget)
     if fused is not None:
         launch(fused, chunk, tasks, outputs)
@@ -46,6 +50,21 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
     else:
         gathered.finish(step, chunk, _positions(tasks), trace)
     del chunk.fields[SUMS], chunk.fields[ANCHOR]
+
+
+def _budget(chunk: Chunk, tasks: Tasks) -> int:
+    is_large = tasks.size * chunk.batch.size >= _LARGE_BATCH * chunk.count
+    return _LARGE_BUDGET if is_large else _QUICK_BUDGET
+
+
+def _sweep_windows(step: Step, chunk: Chunk, tasks: Tasks) -> None:
+    signature = chunk.signature(step, padded=True)
+    windows = over_usable_rows(sweep, step, chunk, _positions(tasks))
+    fused = program(signature, "anchor", "rows", "finish", budget=_budget(chunk, tasks))
+    if fused is None:
+        portable.slide(step, chunk, windows)
+    else:
+        slide(signature, fused, chunk, windows)
 
 
 def _sum_in_pieces(signature: Signature, chunk: Chunk, tasks: Tasks) -> None:

@@ -5,13 +5,16 @@ from functools import lru_cache
 import cupy
 import numpy as np
 
-from fastreg.core.arrays import Array
+from fastreg.core.arrays import Array, to_host
 from fastreg.core.seams import Stage, State, Step
 from fastreg.engines import gathered
 from fastreg.engines.chunks import Chunk, flagged
 from fastreg.engines.cuda.operands import run_program
 from fastreg.engines.cuda.tasks import Tasks, Work, work_on
+from fastreg.engines.cuda.windows import slide
 from fastreg.engines.tracing import ANCHOR, SUMS, RowTrace, Signature, program, trace_rows
+from fastreg.engines.windows import portable
+from fastreg.engines.windows.usable import over_usable_rows, slides
 
 _WIDEST = 18  # columns, the constant and the response among them; beyond, most sums would spill
 _WIDEST_UNSEEN = 10  # beyond, a stage that no fit needs costs more to compile than to ask about
@@ -36,6 +39,14 @@ class Sweeper:
     def sweep(self, step: Step, chunk: Chunk, fits: Work | Array | None) -> None:
         signature = chunk.signature(step, padded=False)
         trace = trace_rows(signature) if chunk.batch.plan.width <= _WIDEST else None
+        if isinstance(fits, cupy.ndarray) and slides(step, chunk):
+            windows = over_usable_rows(self.sweep, step, chunk, to_host(fits))
+            fused = None if trace is None else program(signature, "rows", "finish", budget=_BUDGET)
+            if fused is None:
+                portable.slide(step, chunk, windows)
+            else:
+                slide(self, signature, fused, chunk, windows)
+            return
         if trace is None or chunk.count == 0:
             gathered.sweep(step, chunk, fits.whole.on_host() if isinstance(fits, Work) else fits)
             return

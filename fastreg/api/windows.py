@@ -1,0 +1,92 @@
+"""One linear fit per row, on the window that ends there."""
+
+import numpy as np
+
+from fastreg import engines
+from fastreg.core.arrays import Array
+from fastreg.core.checks import as_count
+from fastreg.core.seams import Rows
+from fastreg.inputs import windows
+from fastreg.inputs.options import Options
+from fastreg.inputs.problem import Problem
+from fastreg.models import decay
+from fastreg.models.linear import LinearModel
+from fastreg.models.ols import ols_plan
+from fastreg.models.ols_windows import window_plan
+
+_SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
+
+
+def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[str, Array]:
+    """The fields of the fits, with batch shape (*lead, rows)."""
+    xp, rows = problem.library.xp, problem.rows
+    window, halflife = (
+        windows.parse_window(options.window),
+        windows.parse_halflife(options.halflife),
+    )
+    gap = as_count("gap", options.gap)
+    _check_reach(model, window, halflife)
+    line = windows.Timeline(rows.length, problem.groups, problem.time)
+    bounds = windows.window_bounds(line, window, gap, partial=options.min_rows is not None)
+
+    lead = (None,) * len(rows.batch_shape)
+    columns = {
+        name: tuple(block[..., None, :, :] for block in blocks)
+        for name, blocks in rows.columns.items()
+    }
+    given = {}
+    if halflife is None:
+        ranges, solved = windows.rolling_ranges(line, *bounds), model
+    else:
+        reach = decay.horizon(model.precision)
+        ranges, clock = windows.decaying_ranges(line, *bounds, halflife, decay.ERA, reach)
+        dtype = np.float64 if model.precision.work == 64 else np.float32
+        era, phase, now = (
+            xp.asarray(values.astype(dtype, copy=False)[lead], device=problem.library.device)
+            for values in clock
+        )
+        columns |= {"era": (era[..., None, :, None],), "phase": (phase[..., None, :, None],)}
+        given, solved = {"era": now}, decay.weighted(model)
+
+    if model.is_robust or ranges.length.max(initial=0) <= _SHORT:
+        plan = ols_plan(solved, rows.widths["x"], share_design=False)
+    else:
+        plan = window_plan(solved, rows.widths["x"])
+    fields = engines.run(
+        xp,
+        plan if halflife is None else decay.decayed_plan(plan, model),
+        Rows(columns, ranges._replace(start=ranges.start[lead], length=ranges.length[lead])),
+        given,
+        portable=options.engine == "portable",
+        progress=options.progress,
+        device=options.device,
+    )
+    if halflife is None:
+        return fields
+    with np.errstate(all="ignore"):
+        return decay.at_effective_size(xp, model, fields)
+
+
+def _check_reach(
+    model: LinearModel,
+    window: int | windows.Duration | None,
+    halflife: float | windows.Duration | None,
+) -> None:
+    """Refuse what no window could satisfy."""
+    if model.weight_type == "frequency":
+        if halflife is not None and model.is_robust:
+            raise ValueError(
+                f"cov_type={model.cov_type!r} cannot combine halflife with frequency weights; "
+                "use classical errors, or repeat the rows and give them a time"
+            )
+        return
+    if isinstance(window, int) and model.min_rows > window:
+        raise ValueError(f"min_rows must be at most the window of {window}, not {model.min_rows}")
+    if isinstance(window, int) and model.lags >= window:
+        raise ValueError(f"lags must be less than the window of {window}, not {model.lags}")
+    reach = decay.horizon(model.precision)
+    if isinstance(halflife, float) and model.min_rows > reach * halflife:
+        raise ValueError(
+            f"min_rows must be at most {reach * halflife:g}, not {model.min_rows}: "
+            f"rows are forgotten after {reach} half-lives"
+        )
