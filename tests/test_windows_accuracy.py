@@ -30,13 +30,16 @@ def hard_series():
 @pytest.fixture
 def fresh_fits(monkeypatch):
     """Counts the windows whose rows are read for them alone."""
-    counts, parts = [0], chunks._parts
+    counts, run = [0], chunks._run_in_turn
 
-    def counting(fits, size):
-        counts.append(len(fits))
-        return parts(fits, size)
+    def counting(chunk, sweep, *arguments):
+        def counted(step, chunk, fits):
+            counts.append(0 if step.slides else len(fits))
+            sweep(step, chunk, fits)
 
-    monkeypatch.setattr(chunks, "_parts", counting)
+        run(chunk, counted, *arguments)
+
+    monkeypatch.setattr(chunks, "_run_in_turn", counting)
     return counts
 
 

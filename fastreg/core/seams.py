@@ -68,6 +68,8 @@ class Stage(NamedTuple):
 
     steps: tuple[Step, ...]
     where: str | None = None
+    repeat: int = 1
+    """The most times that it runs: its steps may rewrite state[where], to drop fits as they go."""
 
 
 SHARED = "shared."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -14,9 +14,11 @@ from fastreg.core.arrays import Array, DType, Namespace
 from fastreg.core.seams import SHARED, Plan, Ranges, Rows, Stage, State, Step
 from fastreg.engines.arrays import output_slots
 from fastreg.engines.progress import Progress
+from fastreg.engines.threads import for_each
 from fastreg.engines.tracing import Signature, Slot
 
 CHUNK_BYTES = 64 << 20
+_FILL_BYTES = 4 << 20
 _WINDOWS = 1 << 18  # in one sweep, unless they are long
 _FRESH_ROWS = 1 << 26  # in one sweep that reads every window's rows
 
@@ -107,7 +109,7 @@ class Batch:
             else:
                 flat = self.empty(self.size, slot, self.result_dtype)
             if SHARED + name in self.given:
-                flat.reshape((*self.shape, *slot.shape))[...] = self.given[SHARED + name]
+                _fill(flat.reshape((*self.shape, *slot.shape)), self.given[SHARED + name])
             self._results[name] = flat
         return self._results[name]
 
@@ -132,6 +134,16 @@ class Batch:
         if shared.dtype == self.work_dtype:
             shared = self.xp.astype(shared, self.result_dtype, copy=False)
         return self.xp.broadcast_to(shared, (*self.shape, *shared.shape[len(self.shape) :]))
+
+
+def _fill(array: Array, values: Array) -> None:
+    """`array[...] = values`, on all threads where fresh memory makes that slow."""
+    if not isinstance(array, np.ndarray) or array.nbytes <= _FILL_BYTES:
+        array[...] = values
+        return
+    values, step = np.broadcast_to(values, array.shape), -(-_FILL_BYTES // array[:1].nbytes)
+    parts = [slice(first, first + step) for first in range(0, len(array), step)]
+    for_each(lambda part: np.copyto(array[part], values[part], casting="unsafe"), parts)
 
 
 def run(
@@ -169,11 +181,12 @@ def run(
 
 def _run_stages(chunk: Chunk, sweep: Sweep, select: Select) -> None:
     for stage in chunk.batch.plan.stages:
-        fits = None
-        if stage.where is not None and (fits := select(chunk, stage)) is None:
-            continue
-        for step in stage.steps:
-            sweep(step, chunk, fits)
+        for _ in range(stage.repeat):
+            fits = None
+            if stage.where is not None and (fits := select(chunk, stage)) is None:
+                break
+            for step in stage.steps:
+                sweep(step, chunk, fits)
 
 
 def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> None:
@@ -189,17 +202,21 @@ def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> N
             windows = np.arange(low, high) if turns is None else turns[low:high].astype(np.int64)
             if chunk.count > count:
                 windows = (np.arange(0, chunk.count, count)[:, None] + windows).reshape(-1)
-            fits = xp.asarray(windows, device=batch.device)
-            for steps, where in batch.plan.sliding:
-                chosen = fits if where is None else fits[xp.take(chunk.fields[where], fits)]
-                for step in steps if chosen.shape[0] else ():
-                    for part in [chosen] if step.slides else _parts(chosen, fresh):
-                        sweep(step, chunk, part)
+            _run_in_turn(chunk, sweep, xp.asarray(windows, device=batch.device), fresh)
             bar.advance(len(windows))
 
 
-def _parts(fits: Array, size: int) -> Iterator[Array]:
-    return (fits[first : first + size] for first in range(0, fits.shape[0], size))
+def _run_in_turn(chunk: Chunk, sweep: Sweep, windows: Array, fresh: int) -> None:
+    """A step that does not slide takes only `fresh` windows at once."""
+    for steps, where, repeat in chunk.batch.plan.sliding:
+        for _ in range(repeat):
+            fits = windows if where is None else windows[chunk.fields[where].take(windows)]
+            if not len(fits):
+                break
+            for step in steps:
+                size = len(fits) if step.slides else fresh
+                for first in range(0, len(fits), size):
+                    sweep(step, chunk, fits[first : first + size])
 
 
 def row_ranges(chunk: Chunk, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, indicator, is_traced, join, nonzero
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
+from fastreg.core.seams import Data, Plan, Products, State, Step
 from fastreg.core.wide import Wide, widen
 from fastreg.models.linear import LinearModel
 
@@ -37,7 +37,7 @@ def decayed_plan(plan: Plan, model: LinearModel) -> Plan:
         return tuple(_Decayed(step, model) for step in steps)
 
     stages, sliding = (
-        tuple(Stage(wrap(steps), where) for steps, where in group)
+        tuple(stage._replace(steps=wrap(stage.steps)) for stage in group)
         for group in (plan.stages, plan.sliding)
     )
     derivative = plan.derivative and plan.derivative._replace(steps=wrap(plan.derivative.steps))

@@ -31,8 +31,8 @@ _GUIDES = 3  # windows that may guide a block in turn, as its first ones can be 
 def window_plan(model: LinearModel, predictors: int) -> Plan:
     """For classical errors."""
     fresh = ols_plan(model, predictors, share_design=False)
-    guided = [Stage((WideSlide(model, guided=True),), "widen")] * _GUIDES
-    stages = Stage((Slide(model),)), Stage((WideSlide(model),), "widen"), *guided
+    guided = Stage((WideSlide(model, guided=True),), "widen", repeat=_GUIDES)
+    stages = Stage((Slide(model),)), Stage((WideSlide(model),), "widen"), guided
     return fresh._replace(sliding=(*stages, fresh.stages[-1]))
 
 

@@ -44,7 +44,7 @@ def slide(step: Step, chunk: Chunk, windows: Windows) -> None:
                 take(group, trace.pack(xp, sums), state)
 
         budget = gathered.budget_of(chunk) // (batch.plan.width + 1)
-        groups = gathered._similar_lengths(runs.length, budget, batch.plan.width)
+        groups = gathered.similar_lengths(runs.length, budget, batch.plan.width)
         gathered.each(chunk, sum_group, list(groups))
 
     def add_up(runs: Runs) -> Array:
