@@ -169,8 +169,8 @@ def run(
     batch = Batch(xp, plan, rows, given, out)
     step_size = batch.chunk_size(chunk_bytes) if batch.size > 1 else 1
     with Progress(batch.size, progress) as bar:
-        if rows.ranges is not None and rows.ranges.windows and plan.sliding and batch.size:
-            _run_windows(batch, rows.ranges, sweep, bar)
+        if plan.sliding and (ranges := _whole_series(batch)):
+            _run_windows(batch, ranges, sweep, bar)
             return batch.results()
         for first in range(0, max(batch.size, 1), step_size):
             chunk = Chunk(batch, first, min(step_size, batch.size - first))
@@ -187,6 +187,13 @@ def _run_stages(chunk: Chunk, sweep: Sweep, select: Select) -> None:
                 break
             for step in stage.steps:
                 sweep(step, chunk, fits)
+
+
+def _whole_series(batch: Batch) -> Ranges | None:
+    """The ranges, if they are windows and all there: a shard may hold only some of them."""
+    ranges = batch.rows.ranges
+    is_whole = ranges and ranges.windows and batch.size and batch.shape[-1] == batch.rows.length
+    return ranges if is_whole else None
 
 
 def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> None:

@@ -8,8 +8,9 @@ import cupy
 
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Plan, Rows, State
-from fastreg.engines import chunks, gathered
+from fastreg.engines import chunks
 from fastreg.engines.cuda.sweep import Sweeper
+from fastreg.engines.windows import portable as gathering
 
 
 def run(
@@ -29,7 +30,7 @@ def run(
             "chunk_bytes": card_bytes(device.id) // 32,
         }
         if portable:
-            return chunks.run(xp, gathered.sweep, plan, rows, given, **options)
+            return chunks.run(xp, gathering.sweep, plan, rows, given, **options)
         sweeper = Sweeper()
         return chunks.run(xp, sweeper.sweep, plan, rows, given, select=sweeper.select, **options)
 

@@ -76,7 +76,7 @@ class _Portion(NamedTuple):
     def split(self, wanted: int, most: int) -> Iterator[_Portion]:
         """Halve it towards `wanted` bytes, unless that mostly repeats what the halves share."""
         shape, ranges, size = self.rows.batch_shape, self.rows.ranges, self.bytes
-        if ranges is not None and ranges.series is not None:  # its windows share their sums
+        if ranges is not None and ranges.windows:  # its windows share their sums
             shape = shape[:-1]
         ways = [self._halves(axis) for axis, n in enumerate(shape) if n > 1 and size > wanted]
         costs = [sum(half.bytes for half in halves) for halves in ways]
@@ -107,7 +107,7 @@ class _Portion(NamedTuple):
 def _own(rows: Rows) -> Rows:
     """Without the rows that only other portions use."""
     ranges = rows.ranges
-    if ranges is None or ranges.series is not None or ranges.length.sum() >= rows.length:
+    if ranges is None or ranges.windows or ranges.length.sum() >= rows.length:
         return rows
     start, length = (table.ravel() for table in np.broadcast_arrays(ranges.start, ranges.length))
     packed = np.cumsum(length) - length
