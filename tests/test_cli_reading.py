@@ -91,7 +91,7 @@ def test_missing_values_are_reported(run):
 def test_an_infinity_is_pointed_out(run):
     result = run(CLEAN + "4,Inf\n")
     assert result.fits[0]["status"] == "NONFINITE"
-    assert "'y' is infinite in row 6" in result.messages
+    assert "infinite value spoils its fit: 1 in 'y' (first in row 6)" in result.messages
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16"])

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -81,7 +80,7 @@ class Column:
         stray = pc.index(pc.match_substring_regex(cells, numbers.pattern(mark)), False).as_py()
         has_mark = re.fullmatch(r"[-+\d]*[.,][\d.,]+", cells[stray].as_py())
         fix = "check --decimal" if has_mark else "pass it to --na if it means missing"
-        self._refuse(stray, f"is not a number; correct it, or {fix}{if_factor}")
+        raise self._fault(stray, f"is not a number; correct it, or {fix}{if_factor}")
 
     def _date_form(self, cells: pa.ChunkedArray, distinct: pa.Array, advice: str) -> str:
         """The one usual format that fits every cell."""
@@ -90,20 +89,20 @@ class Column:
             return forms[0]
         if _share(distinct, dates.ISO) >= 0.5:
             problem = "is not a date like those above it; correct it, or pass it to --na"
-            self._refuse(dates.first_not_iso(cells), problem)
+            raise self._fault(dates.first_not_iso(cells), problem)
         flags = " or ".join(f"--date-format '{form}'" for form in forms)
         problem = (
             f"could be day or month first; pass {flags}"
             if forms
             else "begins dates of no one usual form; pass --date-format, with strptime's codes"
         )
-        self._refuse(pc.index(pc.is_valid(cells), True).as_py(), problem + advice)
+        raise self._fault(pc.index(pc.is_valid(cells), True).as_py(), problem + advice)
 
     def _dates(self, cells: pa.ChunkedArray, form: str) -> pa.ChunkedArray:
         values = dates.parse(cells, form)
         if values.null_count > cells.null_count:
             stray = pc.index(pc.and_(pc.is_null(values), pc.is_valid(cells)), True).as_py()
-            self._refuse(stray, f"does not fit --date-format {form}")
+            raise self._fault(stray, f"does not fit --date-format {form}")
         return values
 
     def _labels(self, missing: Sequence[str]) -> pa.ChunkedArray:
@@ -135,9 +134,9 @@ class Column:
         absent = pc.is_in(cells, pa.array([*missing, *self.notation.missing]))
         return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
 
-    def _refuse(self, place: int, problem: str) -> NoReturn:
+    def _fault(self, place: int, problem: str) -> ValueError:
         cell = self.cells[place].as_py()[:60]
-        raise ValueError(f"{cell!r} in row {self.rows[place]:,} of column {self.name!r} {problem}")
+        return ValueError(f"{cell!r} in row {self.rows[place]:,} of column {self.name!r} {problem}")
 
 
 def _top_has_form(cells: pa.ChunkedArray, form: str) -> bool:

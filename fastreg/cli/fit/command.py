@@ -30,18 +30,17 @@ def add_to(commands: Any) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="- reads standard input")
     parser.add_argument("formula", metavar="FORMULA", help='such as "y ~ x1 + x2"')
     column: dict[str, Any] = {"metavar": "COLUMN"}
-    columns: dict[str, Any] = {"metavar": "COLUMN", "action": "append"}
     count: dict[str, Any] = {"metavar": "N", "type": int}
     span: dict[str, Any] = {"metavar": "SPAN", "type": _span}
 
     add = parser.add_argument_group("which fits").add_argument
-    add("--by", **columns, help="one fit per value of this key; repeat it for several keys")
+    add("--by", **column, action="append", help="one fit per key; repeat it for several keys")
     add("--window", **span, help="one fit per row, on N rows, a duration (90d) or 'expanding'")
     add("--time", **column, help="the dates or numbers that order the rows")
     add("--gap", **count, help="end each window this many rows earlier")
     add("--halflife", **span, help="decay old rows, over N rows or a duration")
     add("--min-rows", **count, help="usable rows that a fit needs")
-    add("--response", **columns, dest="responses", help='with "~ x", one fit for each of these')
+    add("--responses", **column, nargs="+", action="extend", help='with "~ x", one fit for each')
 
     add = parser.add_argument_group("model").add_argument
     add("--model", choices=MODELS, default="ols", help="default: ols")
@@ -105,8 +104,7 @@ def _with_flags(message: str) -> str:
     """A message of the library, with its keywords spelled as this command's flags."""
 
     def flag(match: re.Match[str]) -> str:
-        name = match[1].replace("_", "-").replace("responses", "response")
-        return f"--{name} {match[2] or ''}".rstrip()
+        return f"--{match[1].replace('_', '-')} {match[2] or ''}".rstrip()
 
     keyword = rf"\b({'|'.join(_KEYWORDS)})(?:=(?:\.\.\.|\[.*?\]|('[^']*'|\w+))?|(?= must))"
     return re.sub(keyword, flag, message)

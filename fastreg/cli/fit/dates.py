@@ -1,5 +1,6 @@
 """Dates as people write them."""
 
+import calendar
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from fastreg.cli.fit.numbers import cast
 
 ISO = r"^\d{4}-\d\d-\d\d"
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = f"(?i:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])})"
 ANY = rf"^(\d{{1,4}}[-/.年 ](\d\d?|{_MONTH})[-/.月 ]\d{{1,4}}|{_MONTH}[-. ]+(\d\d?,? )?\d{{4}})"
 
 _ISO_TYPES = (pa.date32(), *(pa.timestamp(u, zone) for zone in (None, "UTC") for u in ("us", "ns")))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -46,13 +46,14 @@ def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         return None
 
 
-def decimal_mark(columns: Iterable[pa.ChunkedArray], delimiter: str | None) -> str | None:
+def decimal_mark(columns: Sequence[pa.ChunkedArray], delimiter: str | None) -> str | None:
     """The mark that a sample of the cells proves, if any. Raises where 1,234 could be either."""
     patterns = {mark: re.compile(pattern(mark)) for mark in _OTHER_MARK}
     proofs: Counter[str] = Counter()
     doubtful: dict[str, list[str]] = {mark: [] for mark in _OTHER_MARK}
     for column in columns:
-        places = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE), dtype=int)
+        size = min(len(column), _SAMPLE, max(10, 20 * _SAMPLE // len(columns)))
+        places = np.linspace(0, len(column) - 1, size, dtype=int)
         sample = [column[int(place)].as_py() for place in places]
         for cell in (text.strip() for text in sample if text):
             marks = [mark for mark, number in patterns.items() if number.match(cell)]

@@ -20,6 +20,7 @@ from fastreg.cli.console import note
 from fastreg.cli.fit.header import Wanted
 
 _HEADER_WITHIN = 50  # lines
+_PANDAS_INDEX = "__index_level_"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Sheet:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream)
-            header = file.schema_arrow.names
+            header = [n for n in file.schema_arrow.names if not n.startswith(_PANDAS_INDEX)]
             stored = {name: header[place] for name, place in wanted.locate(header).items()}
             table = file.read(sorted(set(stored.values())))
         except (pa.ArrowException, OSError) as error:

@@ -1,76 +1,82 @@
 """From the command line to the typed table that a model takes."""
 
 import argparse
-import math
 import re
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fastreg.cli.console import note
 from fastreg.cli.fit.columns import Column, Notation
 from fastreg.cli.fit.header import Wanted
 from fastreg.cli.fit.numbers import decimal_mark
 from fastreg.cli.fit.reading import Sheet, read_parquet, read_text
+from fastreg.cli.fit.remarks import note_unusable, refuse_totals
 from fastreg.core.checks import as_count
 from fastreg.engines.threads import get_num_threads
 from fastreg.inputs.formulas import factor_variables, parse
 
 _THE_REST = "\0"  # what a formula's dot stands for, until the header is read
-_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
+
+
+class Role(Enum):
+    KEY = auto()
+    PREDICTOR = auto()
+    FACTOR = auto()
+    NUMBER = auto()
+    TIME = auto()
 
 
 def load(options: argparse.Namespace) -> pa.Table:
     """The columns that the formula and the flags name, each typed for the part it plays."""
-    left, right = parse(options.formula, (_THE_REST,))
-    terms = [name for name in (*left.variables, *right.variables) if name != _THE_REST]
-    keys = [*(options.by or ()), *filter(None, [options.cluster])]
-    measured = [*(left.variables if left.is_plain else ()), *(options.responses or ())]
-    measured += filter(None, [options.weights])
-    named = dict.fromkeys([*terms, *measured, *filter(None, [options.time]), *keys])
-    sheet = _read(options, Wanted(list(named), rest=_THE_REST in right.variables))
-    only_keys = set(keys) - {*terms, *measured, options.time}
-    values = {name: None for name in sheet.columns if name not in only_keys}
-    factors = {
-        factor_variables(factor)[0]
-        for factor in right.factors
-        if re.fullmatch(r"C\((\w+|`[^`]+`)(,.*)?\)", factor.expr)
-    }
+    roles = _roles(options)
+    has_dot = roles.pop(_THE_REST, None) is not None
+    sheet = _read(options, Wanted(list(roles), rest=has_dot))
     if not len(sheet.rows):
         raise ValueError(f"{options.file} has no rows below its header")
+    roles = dict.fromkeys(sheet.columns, Role.PREDICTOR) | roles
 
     texts = {
         name: cells.cast(pa.string())
         for name, cells in sheet.columns.items()
-        if cells.type in (pa.string(), pa.large_string(), pa.string_view())
-        and (sheet.delimiter or name in values)  # Parquet's keys need no typing
+        if sheet.delimiter or _needs_typing(cells.type, roles[name], has_na=bool(options.na))
     }
-    numeric = (cells for name, cells in texts.items() if name in values and name not in factors)
+    numeric = [cells for name, cells in texts.items() if roles[name] not in (Role.KEY, Role.FACTOR)]
     mark = options.decimal or decimal_mark(numeric, sheet.delimiter)
     notation = Notation(mark, options.na, options.date_format)
 
     def typed(name: str) -> pa.ChunkedArray:
-        if name not in texts:
-            cells = sheet.columns[name]
-            is_amount = pa.types.is_decimal(cells.type) and name in values
-            return cells.cast(pa.float64()) if is_amount else cells
         column = Column(name, texts[name], sheet.rows, notation)
-        if name == options.time:
-            return column.as_time()
-        if name in factors and name not in measured:
-            return column.as_factor()
-        if name in values:
-            return column.as_variable(may_be_factor=name not in measured)
-        return column.as_key()
+        match roles[name]:
+            case Role.KEY:
+                return column.as_key()
+            case Role.FACTOR:
+                return column.as_factor()
+            case Role.TIME:
+                return column.as_time()
+            case role:
+                return column.as_variable(may_be_factor=role is Role.PREDICTOR)
 
     with ThreadPoolExecutor(get_num_threads()) as threads:
-        columns = dict(zip(sheet.columns, threads.map(typed, sheet.columns), strict=True))
-    _refuse_totals(sheet, columns)
-    _note_missing(sheet, {name: columns[name] for name in values})
-    _note_infinities(sheet, columns)
+        columns = sheet.columns | dict(zip(texts, threads.map(typed, texts), strict=True))
+    refuse_totals(sheet, columns)
+    note_unusable(sheet, {n: values for n, values in columns.items() if roles[n] is not Role.KEY})
     return pa.table(columns)
+
+
+def _roles(options: argparse.Namespace) -> dict[str, Role]:
+    """A column with two parts to play is typed for the later one."""
+    left, right = parse(options.formula, (_THE_REST,))
+    declared = [f for f in right.factors if re.fullmatch(r"C\((\w+|`[^`]+`)(,.*)?\)", f.expr)]
+    responses = [*(left.variables if left.is_plain else ()), *(options.responses or ())]
+    names = {
+        Role.KEY: [*(options.by or ()), options.cluster],
+        Role.PREDICTOR: [*left.variables, *right.variables],
+        Role.FACTOR: [factor_variables(factor)[0] for factor in declared],
+        Role.NUMBER: [*responses, options.weights],
+        Role.TIME: [options.time],
+    }
+    return {name: role for role in Role for name in names[role] if name is not None}
 
 
 def _read(options: argparse.Namespace, wanted: Wanted) -> Sheet:
@@ -88,30 +94,8 @@ def _read(options: argparse.Namespace, wanted: Wanted) -> Sheet:
     )
 
 
-def _refuse_totals(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
-    """A last row that says "Total", and adds up, would pass for an outlier."""
-    if not any(_TOTAL.fullmatch(cell.strip(" :")) for cell in sheet.last_row):
-        return
-    for values in columns.values():
-        last = values[-1].as_py()
-        if isinstance(last, float) and math.isclose(2 * last, pc.sum(values).as_py(), rel_tol=1e-3):
-            raise ValueError(f"row {sheet.rows[-1]:,} holds totals, not an observation; remove it")
-
-
-def _note_missing(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
-    gaps = []
-    for name, values in columns.items():
-        missing = pc.is_null(values, nan_is_null=True)
-        if (count := pc.sum(missing).as_py()) == len(values):
-            raise ValueError(f"column {name!r} has no values")
-        if count:
-            first = sheet.rows[pc.index(missing, True).as_py()]
-            gaps.append(f"{count:,} in {name!r} (first in row {first:,})")
-    if gaps:
-        note(f"rows with missing values are left out: {', '.join(gaps)}")
-
-
-def _note_infinities(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
-    for name, values in columns.items():
-        if pa.types.is_floating(values.type) and pc.any(infinite := pc.is_inf(values)).as_py():
-            note(f"{name!r} is infinite in row {sheet.rows[pc.index(infinite, True).as_py()]:,}")
+def _needs_typing(kind: pa.DataType, role: Role, *, has_na: bool) -> bool:
+    """For Parquet, whose text may be numbers with a stray word, and whose -999 may be missing."""
+    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_decimal(kind):
+        return has_na or role is not Role.KEY
+    return has_na and (pa.types.is_integer(kind) or pa.types.is_floating(kind))
