@@ -51,6 +51,8 @@ SAME = {
     "blank rows": "x,y\n\n0,1\n,\n1,3\n   \n2,2\n3,5\n\n\n",
     "spaces and capitals": " X , Y \n 0 , 1\n1, 3\n2, 2\n3, 5\n",
     "quotes": '"x","y",note\n"0","1","a, b"\n1,3,"two\nlines"\n2,2,5" pipe\n3,5,#1\n',
+    "a wrapped name": 'x,"a\nb",y\n0,,1\n1,,3\n2,,2\n3,,5\n',
+    "row names from R": '"","x","y"\n"1",0,1\n"2",1,3\n"3",2,2\n"4",3,5\n',
     "an empty last column": CLEAN.replace("\n", ",\n"),
     "only decimal commas": "x;y\n0,5;1,25\n1,5;3,25\n2,5;2,25\n3,5;5,25\n",
     "a comma in a name": "x;y;mass, kg\n0;1;1\n1;3;1\n2;2;1\n3;5;1\n",
@@ -154,6 +156,10 @@ def test_labels_are_trimmed_and_composed_but_keep_their_case(run):
     result = run("key,y\né,1\n e\u0301 ,3\nÉ,7\n", "--by=key", formula="y ~ 1")
     assert {fit["key"]: fit["Intercept"] for fit in result.fits} == pytest.approx({"é": 2, "É": 7})
     assert "has both 'é' and 'É'" in result.messages
+
+
+def test_a_curly_apostrophe_is_pointed_out(run):
+    assert "kept apart" in run("key,y\nd'Or,1\nd’Or,3\n", "--by=key", formula="y ~ 1").messages
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ class Column:
         return pa.chunked_array([labels.take(coded.indices)])
 
     def _note_lookalikes(self, labels: pa.Array) -> None:
-        bare = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")), ".\0")
+        bare = pc.utf8_lower(pc.utf8_normalize(labels, "NFKC"))
+        bare = pc.replace_substring_regex(bare, r"""['"‘’“”]|[.\x00]+$""", "")
         counts = pc.value_counts(bare)
         if len(counts) < len(labels):
             shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0]

@@ -51,6 +51,8 @@ def _plain(name: str) -> str:
 def _absent(name: str, header: Sequence[str], advice: str) -> str:
     listed = ", ".join(repr(field[:60]) for field in header[:_LISTED])
     message = f"there is no column {name!r} among {listed}{', ...' * (len(header) > _LISTED)}"
+    if "," in name and set(name.split(",")) <= set(header):
+        return f"{message}; for several columns, repeat the flag"
     if close := difflib.get_close_matches(name, header, 1):
         message += f"; did you mean {close[0]!r}?"
     return f"{message} ({advice})" if advice else message

@@ -86,14 +86,14 @@ def _header(
 ) -> tuple[int, str, list[str]]:
     """The first line to name the most columns: the lines above it, its delimiter, its fields."""
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig" if codec == "utf-8" else codec)
-    lines = list(islice(text, _HEADER_WITHIN if skip is None else skip + 1))
+    lines = list(islice(text, (skip or 0) + _HEADER_WITHIN))
     candidates = []
     for above, line in islice(enumerate(lines), skip, None):
         if line.strip():
             between = delimiter or _sniff(line)
-            fields = next(csv.reader([line], delimiter=between, skipinitialspace=True))
+            fields = next(csv.reader(lines[above:], delimiter=between, skipinitialspace=True))
             candidates.append((above, between, fields))
-            if wanted.count_in(fields) == len(wanted.names):
+            if skip is not None or wanted.count_in(fields) == len(wanted.names):
                 break
     if not candidates:
         raise ValueError("the file is empty" if skip is None else f"--skip {skip} leaves no header")

@@ -14,6 +14,12 @@ _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|合计|总计|合計", r
 _LISTED = 8
 
 
+def refuse_empty(columns: Mapping[str, pa.ChunkedArray]) -> None:
+    for name, values in columns.items():
+        if pc.all(pc.is_null(values, nan_is_null=True)).as_py():
+            raise ValueError(f"column {name!r} has no values")
+
+
 def refuse_totals(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
     """A last row that says "Total", and adds up, would pass for an outlier."""
     if not any(_TOTAL.fullmatch(cell.strip(" :")) for cell in sheet.last_row):
@@ -27,9 +33,6 @@ def refuse_totals(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
 def note_unusable(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
     """Count the missing and the infinite values, and say where the first of each is."""
     missing = {name: pc.is_null(values, nan_is_null=True) for name, values in columns.items()}
-    for name, marks in missing.items():
-        if pc.all(marks).as_py():
-            raise ValueError(f"column {name!r} has no values")
     infinite = {n: pc.is_inf(v) for n, v in columns.items() if pa.types.is_floating(v.type)}
     _note_counts("rows with missing values are left out", sheet, missing)
     _note_counts("an infinite value spoils its fit", sheet, infinite)

@@ -11,7 +11,7 @@ from fastreg.cli.fit.columns import Column, Notation
 from fastreg.cli.fit.header import Wanted
 from fastreg.cli.fit.numbers import decimal_mark
 from fastreg.cli.fit.reading import Sheet, read_parquet, read_text
-from fastreg.cli.fit.remarks import note_unusable, refuse_totals
+from fastreg.cli.fit.remarks import note_unusable, refuse_empty, refuse_totals
 from fastreg.core.checks import as_count
 from fastreg.engines.threads import get_num_threads
 from fastreg.inputs.formulas import factor_variables, parse
@@ -59,6 +59,9 @@ def load(options: argparse.Namespace) -> pa.Table:
 
     with ThreadPoolExecutor(get_num_threads()) as threads:
         columns = sheet.columns | dict(zip(texts, threads.map(typed, texts), strict=True))
+    if options.date_format and not any(pa.types.is_temporal(columns[name].type) for name in texts):
+        raise ValueError(f"--date-format {options.date_format} fits no predictor and no --time")
+    refuse_empty(columns)
     refuse_totals(sheet, columns)
     note_unusable(sheet, {n: values for n, values in columns.items() if roles[n] is not Role.KEY})
     return pa.table(columns)
