@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,22 @@ class SymbolicNamespace:
 
     def sum(self, x: Symbols, axis: int) -> Symbols:
         return np.add.reduce(x, axis=axis, initial=self.graph.lift(0.0))
+
+    def cumulative_sum(self, x: Symbols, axis: int) -> Symbols:
+        return np.add.accumulate(x, axis=axis).view(Symbols)
+
+    def maximum(self, x: Symbols, y: Any) -> Symbols:
+        """Unlike NumPy's, it passes on a NaN only from `x`. So does `minimum`."""
+        return self.where(x < y, y, x)
+
+    def minimum(self, x: Symbols, y: Any) -> Symbols:
+        return self.where(x > y, y, x)
+
+    def max(self, x: Symbols, axis: int) -> Symbols:
+        return reduce(self.maximum, np.moveaxis(x, axis, 0))
+
+    def min(self, x: Symbols, axis: int) -> Symbols:
+        return reduce(self.minimum, np.moveaxis(x, axis, 0))
 
     def any(self, x: Symbols, axis: int) -> Symbols:
         return self._pairwise("or", np.moveaxis(x, axis, 0), empty=False)
