@@ -39,7 +39,8 @@ def on_host(compute: Callable[..., np.ndarray], *arrays: Array) -> Array:
     """An elementwise function of NumPy arrays. Inside a trace, JAX calls back for it."""
     if not any(map(is_traced, arrays)):
         return compute(*map(to_host, arrays))
-    jax = sys.modules["jax"]
+    import jax
+
     dtype = jax.dtypes.canonicalize_dtype(np.float64)
 
     def callback(*values: Array) -> np.ndarray:

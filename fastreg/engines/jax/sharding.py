@@ -8,6 +8,7 @@ compiler's choice on automatic ones. The second is turned into the third.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -133,6 +134,11 @@ def _sharding_rule(arrays: list[Any], spans: list[list[bool]], operands: int) ->
 
 
 def _batch_spec(shardings: Sequence[NamedSharding], axes: int) -> tuple[Any, ...]:
-    """The mesh axes of each batch axis, from the array that is split along most of them."""
-    specs = [(*sharding.spec, *[None] * axes)[:axes] for sharding in shardings]
-    return min(specs, key=lambda spec: spec.count(None))
+    """The mesh axes of each batch axis. Where the arrays disagree, the earlier one wins."""
+    spec: list[tuple[str, ...]] = [()] * axes
+    for sharding in shardings:
+        for axis, names in zip(range(axes), sharding.spec, strict=False):
+            names = (names,) if isinstance(names, str) else tuple(names or ())
+            if not spec[axis] and not set(names).intersection(chain(*spec)):
+                spec[axis] = names
+    return tuple(names or None for names in spec)
