@@ -72,31 +72,38 @@ def span(xp: Namespace, model: LinearModel, data: Data, fit: State | None) -> Ba
 
 def project(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> Projected:
     """Take the covariates out of `values`."""
-    offset = 0.0
+    first = xp.argmax(xp.astype(basis.used, xp.int8), axis=-1, keepdims=True)
+    anchor = xp.take_along_axis(values, first, axis=-1)
     if model.design.intercept:  # from the first row in use, so that a constant is exactly zero
-        first = xp.argmax(xp.astype(basis.used, xp.int8), axis=-1, keepdims=True)
-        anchor = xp.take_along_axis(values, first, axis=-1)
         values = values - anchor
-        offset = xp.abs(anchor[..., 0]) * xp.sqrt(squared_norm(xp, basis.root))
     values = xp.where(basis.used, values, 0.0)
     if model.weight_type is not None:
         values = values * basis.root
     effects = values @ basis.vectors.mT
     residual = values - effects @ basis.vectors
-    squares = xp.vecdot(residual, residual)
     constant = xp.all(values == 0.0, axis=-1)
-    norm = xp.sqrt(xp.where(constant, 1.0, squares))
+    norm = xp.sqrt(xp.where(constant, 1.0, xp.vecdot(residual, residual)))
     size = xp.sqrt(norm * norm + squared_norm(xp, effects))
-
-    precision = model.precision
-    stored = precision.data_noise[0] * size * basis.blur  # from the covariates
-    stored = stored + precision.data_noise[-1] * (size + xp.where(constant, 0.0, offset))
-    error = basis.amplification * size + _RANK_MARGIN * precision.max_amplification * stored
-    in_range = ~((size > precision.max_norm) | (norm < 1 / precision.max_norm))
-    amplification = xp.where(in_range, error / norm, math.inf)
     return Projected(
-        residual * (1.0 / norm[..., None]), xp.where(constant, 0.0, norm), amplification
+        residual * (1.0 / norm[..., None]),
+        xp.where(constant, 0.0, norm),
+        amplification_of(xp, model, basis, size, norm, xp.where(constant, 0.0, anchor[..., 0])),
     )
+
+
+def amplification_of(
+    xp: Namespace, model: LinearModel, basis: Basis, size: Array, norm: Array, anchor: Array
+) -> Array:
+    """For vectors of length `size` from their `anchor`, of which the covariates leave `norm`.
+
+    It passes the limit where the rank test might drop the vector, or its squares lose digits.
+    """
+    precision = model.precision
+    raw_size = size + xp.abs(anchor) * xp.sqrt(squared_norm(xp, basis.root))
+    stored = precision.data_noise[0] * basis.blur * size + precision.data_noise[-1] * raw_size
+    error = basis.amplification * size + _RANK_MARGIN * precision.max_amplification * stored
+    out_of_range = (size > precision.max_norm) | (norm < 1 / precision.max_norm)
+    return xp.where(out_of_range, math.inf, error / norm)
 
 
 class Pairs(NamedTuple):
@@ -105,13 +112,13 @@ class Pairs(NamedTuple):
     cosine: Array
     x_norm: Array
     y_norm: Array
-    amplification: Array
+    amplifications: tuple[Array, Array]
 
 
 def pair_complete(x: Projected, y: Projected) -> Pairs:
     """Candidates down and responses across."""
-    amplification = x.amplification[:, None] + y.amplification
-    return Pairs(x.unit @ y.unit.mT, x.norm[:, None], y.norm, amplification)
+    amplifications = x.amplification[:, None], y.amplification
+    return Pairs(x.unit @ y.unit.mT, x.norm[:, None], y.norm, amplifications)
 
 
 def pair_listed(xp: Namespace, x: Projected, y: Projected, i: Array, j: Array) -> Pairs:
@@ -121,8 +128,8 @@ def pair_listed(xp: Namespace, x: Projected, y: Projected, i: Array, j: Array) -
         cosine = xp.vecdot(xp.take(x.unit, i, axis=0), xp.take(y.unit, j, axis=0))
     else:
         cosine = xp.take(xp.reshape(x.unit @ y.unit.mT, (-1,)), i * across + j)
-    amplification = xp.take(x.amplification, i) + xp.take(y.amplification, j)
-    return Pairs(cosine, xp.take(x.norm, i), xp.take(y.norm, j), amplification)
+    amplifications = xp.take(x.amplification, i), xp.take(y.amplification, j)
+    return Pairs(cosine, xp.take(x.norm, i), xp.take(y.norm, j), amplifications)
 
 
 def pair_with_gaps(
@@ -156,25 +163,29 @@ def pair_with_gaps(
     share = xp.sqrt(left)
     cosine = projected.unit[:, 0, :] @ partners.unit.mT / share
     x_norm, y_norm = (projected.norm, partners.norm * share)[:: 1 if are_candidates else -1]
-    amplification = (projected.amplification + partners.amplification) * stretch / left
-    return own, Pairs(cosine, x_norm, y_norm, xp.where(left > 0.0, amplification, math.inf))
+    growth = xp.where(left > 0.0, stretch / left, math.inf)
+    amplifications = projected.amplification * growth, partners.amplification * growth
+    return own, Pairs(cosine, x_norm, y_norm, amplifications)
 
 
 def estimate(xp: Namespace, model: LinearModel, basis: Basis, pairs: Pairs) -> dict[str, Array]:
     """Fields that broadcast against the pairs, with "sound" where they can be trusted."""
     df, aliased = spare_rows(xp, model, basis), pairs.x_norm == 0.0
-    limit = model.precision.max_amplification * indicator(xp, df > 0.0, df)
     unexplained = 1.0 - pairs.cosine * pairs.cosine
-    sound = pairs.amplification < limit * unexplained
+    least_x, least_y = (_least_unexplained(model, a) for a in pairs.amplifications)
+    sound = (unexplained > xp.where(df > 0.0, least_x, math.inf)) & (unexplained > least_y)
 
+    scale = pairs.y_norm / nonzero(xp, pairs.x_norm)
+    coef, stderr = pairs.cosine * scale, xp.sqrt(xp.where(sound, unexplained, 1.0)) * scale
+    stderr *= xp.where(df > 0.0, df, 1.0) ** -0.5
     # Adding NaN, unlike multiplying by it, leaves the gradients of other pairs finite.
     unknown = xp.where(aliased, math.nan, xp.zeros_like(pairs.x_norm))
-    scale = pairs.y_norm * (1.0 / nonzero(xp, pairs.x_norm))
-    spread = xp.sqrt(xp.where(sound, unexplained, 1.0) * (1.0 / xp.where(df > 0.0, df, 1.0)))
+    coef += unknown
+    stderr += unknown
     deficient = aliased | (basis.rank < float(basis.vectors.shape[-2]))
     return {
-        "coef": pairs.cosine * scale + unknown,
-        "stderr": spread * scale + unknown,
+        "coef": coef,
+        "stderr": stderr,
         "status": first_status(xp, {Status.RANK_DEFICIENT: deficient}),
         "nobs": basis.nobs,
         "df_resid": df + indicator(xp, aliased, df),
@@ -190,8 +201,13 @@ def spare_rows(xp: Namespace, model: LinearModel, basis: Basis) -> Array:
 
 def is_sound_up_to(model: LinearModel, vectors: Projected, cosine: float) -> Array:
     """Vectors among which every pair with a smaller cosine has a sound and testable fit."""
-    limit = model.precision.max_amplification * (1.0 - cosine**2) / 2
-    return (vectors.amplification < limit) & (vectors.norm > 0.0)
+    is_sound = 1.0 - cosine**2 > _least_unexplained(model, vectors.amplification)
+    return is_sound & (vectors.norm > 0.0)
+
+
+def _least_unexplained(model: LinearModel, amplification: Array) -> Array:
+    """The 1 - cosine² that a vector needs. Each of a pair gets half of the errors allowed."""
+    return amplification * (2.0 / model.precision.max_amplification)
 
 
 def _orthonormal(xp: Namespace, vectors: Array) -> tuple[Array, Array, Array]:

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from fastreg import engines
 from fastreg.api.scanning.scanner import Scanner
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.seams import Data, State
+from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.scan import ScanInput
 from fastreg.models.scan import (
     Basis,
@@ -17,10 +21,12 @@ from fastreg.models.scan import (
     pair_with_gaps,
     project,
 )
+from fastreg.models.scan_sums import pair_by_sums, sums_task
 
 _HOST_VALUES = 1 << 20  # in a temporary array
 _DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch
 _FEWEST_CANDIDATES = 256  # in a tile: a thinner product is slow
+_FEW_RESPONSES = 5
 _ENOUGH_PARTNERS = 16  # to repay a basis for one vector's own rows
 
 
@@ -44,10 +50,19 @@ def blocks(count: int, size: int) -> Iterator[slice]:
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def response_blocks(given: ScanInput) -> Iterator[tuple[slice, list[slice]]]:
+def takes_responses_singly(scanner: Scanner, given: ScanInput) -> bool:
+    """Whether a fused pass per response costs less than projecting the candidates once."""
+    return scanner.xp is np and not scanner.portable and len(given.responses) <= _FEW_RESPONSES
+
+
+def response_blocks(scanner: Scanner, given: ScanInput) -> Iterator[tuple[slice, list[slice]]]:
     """Runs of responses, each with the runs of candidates that make tiles of it."""
     (candidates, rows), responses = given.candidates.shape, given.responses.shape[0]
     values = budget(given.responses)
+    if takes_responses_singly(scanner, given):
+        runs = list(blocks(candidates, 4 * values // rows))
+        yield from ((columns, runs) for columns in blocks(responses, 1))
+        return
     for columns in blocks(responses, min(4 * values // rows, values // _FEWEST_CANDIDATES)):
         yield columns, list(blocks(candidates, values // max(rows, columns.stop - columns.start)))
 
@@ -80,7 +95,18 @@ class Tiles:
             if model.omit_missing:
                 self._refit_gaps(fields, x, y, are_candidates=True)
                 self._refit_gaps({n: a.mT for n, a in fields.items()}, y, x, are_candidates=False)
-            self._refit_alone(fields, x, y, *xp.nonzero(~fields["sound"]))
+            self._refit_alone(fields, x.values, y.values, *xp.nonzero(~fields["sound"]))
+        return self.scanner.rounded(fields)
+
+    def fit_response(self, candidates: Array, y: Vectors) -> dict[str, Array]:
+        """As `fit`, for a single response and candidates as they were given."""
+        xp, model, basis = self.scanner.xp, self.scanner.model, self.basis
+        candidates = without_mask(candidates)
+        sums = engines.run(xp, *sums_task(xp, model, basis, candidates, y.projected))
+        fields = estimate(xp, model, basis, pair_by_sums(xp, model, basis, sums, y.projected))
+        if not xp.all(fields["sound"]):
+            fields = _writable(xp, fields)
+            self._refit_alone(fields, candidates, y.values, *xp.nonzero(~fields["sound"]))
         return self.scanner.rounded(fields)
 
     def fit_listed(self, x: Vectors, y: Vectors, i: Array, j: Array) -> dict[str, Array]:
@@ -88,7 +114,7 @@ class Tiles:
         xp, model = self.scanner.xp, self.scanner.model
         pairs = pair_listed(xp, x.projected, y.projected, i, j)
         fields = _writable(xp, estimate(xp, model, self.basis, pairs))
-        self._refit_alone(fields, x, y, i[~fields["sound"]], j[~fields["sound"]])
+        self._refit_alone(fields, x.values, y.values, i[~fields["sound"]], j[~fields["sound"]])
         return self.scanner.rounded(fields)
 
     def _refit_gaps(
@@ -117,15 +143,15 @@ class Tiles:
             for name, value in new.items():
                 fields[name][run, :][where] = xp.reshape(xp.broadcast_to(value, shape), (-1,))
 
-    def _refit_alone(self, fields: State, x: Vectors, y: Vectors, i: Array, j: Array) -> None:
+    def _refit_alone(self, fields: State, x: Array, y: Array, i: Array, j: Array) -> None:
         """Overwrite the unsound pairs, which are those of candidates `i` and responses `j`."""
         xp, unsound = self.scanner.xp, ~fields["sound"]
         size, length = self.basis.vectors.shape
         parts = [
             self.scanner.fit_alone(
                 self.shared,
-                xp.take(x.values, i[block], axis=0),
-                xp.take(y.values, j[block], axis=0),
+                xp.take(x, i[block], axis=0),
+                xp.take(y, j[block], axis=0),
             )
             for block in blocks(i.shape[0], budget(i) // max(length, (size + 1) ** 2))
         ]
