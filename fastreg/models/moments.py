@@ -33,8 +33,6 @@ class FromRows(Solve):
 
     solver: Solver = field(kw_only=True)
 
-    slides = True
-
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         origin = self.origin(xp, state)
         moments = _moments(xp, self.model, sums, origin, xp.ones_like(origin), state["anchor"])
@@ -73,10 +71,13 @@ class FromState(Step):
 
 
 @dataclass(frozen=True)
+class _Sliding(FromRows):
+    slides = True
+
+
+@dataclass(frozen=True)
 class _Recentred(FromRows):
     """Measures from the means that a `Survey` has found."""
-
-    slides = False
 
     def origin(self, xp: Namespace, state: State) -> Array:
         return state["wide.origin"] / state["wide.scale"]
@@ -111,6 +112,16 @@ def moments_plan(model: LinearModel, predictors: int) -> Plan:
     return Plan(
         storing_stages(model), STORED_FIELDS, precision, predictors + 2, derivative=Derivative(())
     )
+
+
+def with_sliding(plan: Plan) -> Plan:
+    """The same plan, in which windows share the sums of its first step if that is `FromRows`."""
+    first, *later = plan.stages
+    step, *others = first.steps
+    if type(step) is not FromRows:
+        return plan
+    sliding = first._replace(steps=(_Sliding(step.model, solver=step.solver), *others))
+    return plan._replace(sliding=(sliding, *later))
 
 
 def has_sound_range(xp: Namespace, model: LinearModel, moments: Moments) -> Array:
