@@ -126,13 +126,17 @@ def test_a_back_end_that_fails_is_named_and_the_rest_go_on(bench, monkeypatch):
     assert "cupy is not installed" in text
 
 
-def test_only_the_cpu_engine_and_accelerators_take_the_whole_batch(bench, card, monkeypatch):
+def test_slow_back_ends_take_a_sample(bench, monkeypatch):
     monkeypatch.setattr(measure, "_SAMPLE_BYTES", 100 * 8 * 3 * 8)
+    results = bench("--backends", "portable")[1]["results"]
+    assert [result["timings"][0]["fits"] for result in results.values()] == [1024, 100, 100]
+
+
+def test_a_streamed_call_has_only_a_time_with_transfers(bench, card, monkeypatch):
     streamed = replace(FINDERS["cupy"](), put=np.asarray, resident=False)
     monkeypatch.setitem(FINDERS, "streamed", lambda: streamed)
-    results = bench("--backends", "streamed")[1]["results"]
-    assert [result["timings"][0]["fits"] for result in results.values()] == [1024, 100, 1024]
-    assert results["streamed"]["timings"][0]["seconds_with_transfers"] == 228
+    text, _ = bench("--backends", "streamed")
+    assert "streamed beats the CPU from 256 fits with transfers" in text
 
 
 def test_the_plot_is_written(bench, card, tmp_path):

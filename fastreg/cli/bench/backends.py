@@ -52,6 +52,7 @@ class Backend:
         ceiling: Measures the most bytes per second that could reach an accelerator's `fit`.
             None on the CPU.
         resident: Whether its data lie on an accelerator, so that transfers can be timed apart.
+        sampled: Whether to time it on part of the batch, as it is slow or copies its input.
     """
 
     about: str
@@ -60,6 +61,7 @@ class Backend:
     wait: Callable[[Any], object] = lambda arrays: None
     ceiling: Callable[[], float] | None = None
     resident: bool = False
+    sampled: bool = False
 
     def on_accelerator(self, total: Callable[[Array], Array]) -> "Backend":
         """The same with its data in an accelerator's memory, which `total` reads once."""
@@ -78,7 +80,7 @@ def _numpy() -> Backend:
     def solve(design: Array, y: Array) -> tuple[Array, ...]:
         return (np.linalg.solve(design.mT @ design, design.mT @ y[..., None])[..., 0],)
 
-    return Backend("NumPy baseline", solve, with_constant)
+    return Backend("NumPy baseline", solve, with_constant, sampled=True)
 
 
 def _jax(platform: str) -> Backend:
@@ -136,7 +138,9 @@ def _torch(device: str) -> Backend:
 FINDERS: dict[str, Callable[[], Backend]] = {
     REFERENCE: lambda: Backend("NumPy, fused"),
     BASELINE: _numpy,
-    "portable": lambda: Backend("NumPy, portable", partial(fit_ols, engine="portable")),
+    "portable": lambda: Backend(
+        "NumPy, portable", partial(fit_ols, engine="portable"), sampled=True
+    ),
     "cupy": _cupy,
     "streamed": _streamed,
     "jax-cpu": partial(_jax, "cpu"),

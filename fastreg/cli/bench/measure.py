@@ -1,5 +1,6 @@
 """Time each back end on one batch, and hold its answers against the CPU's."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +12,7 @@ from fastreg.cli.console import reason
 from fastreg.core.arrays import Array, to_host
 from fastreg.engines.threads import for_each, get_num_threads
 
-_SAMPLE_BYTES = 2**27  # of input, for CPU back ends that copy it
+_SAMPLE_BYTES = 2**27
 _SIZE_STEP = 4
 
 
@@ -28,8 +29,8 @@ class Batch:
 
     def draw(self) -> tuple[np.ndarray, np.ndarray]:
         """Seeded X and y, uniform about zero."""
-        X = np.empty((self.fits, self.rows, self.predictors), self.dtype)
-        y = np.empty((self.fits, self.rows), self.dtype)
+        X = self._empty(self.fits, self.rows, self.predictors)
+        y = self._empty(self.fits, self.rows)
         step = max(1, 2**22 // self.bytes_per_fit)
 
         def fill(first: int) -> None:
@@ -40,6 +41,11 @@ class Batch:
 
         for_each(fill, range(0, self.fits, step))
         return X, y
+
+    def _empty(self, *shape: int) -> np.ndarray:
+        """Aligned to 64 bytes, so that JAX on the CPU needs no copy of it."""
+        spare = np.empty(math.prod(shape) * np.dtype(self.dtype).itemsize + 64, np.uint8)
+        return np.ndarray(shape, self.dtype, spare, -spare.ctypes.data % 64)
 
 
 @dataclass(frozen=True)
@@ -86,8 +92,10 @@ def compare(batch: Batch, finders: Mapping[str, Callable[[], Backend]], patience
         report.cpu_timings.append(timing)
         return timing.seconds
 
-    def measure(backend: Backend, *, whole: bool) -> Result:
-        fits = batch.fits if whole else min(batch.fits, -(-_SAMPLE_BYTES // batch.bytes_per_fit))
+    def measure(backend: Backend) -> Result:
+        fits = batch.fits
+        if backend.sampled:
+            fits = min(fits, math.ceil(_SAMPLE_BYTES / batch.bytes_per_fit))
         timing, answer = _time(backend, X[:fits], y[:fits], patience)
         timings = [timing]
         while backend.ceiling and timings[-1].seconds < cpu_seconds(fits) and fits > 1:
@@ -116,9 +124,7 @@ def compare(batch: Batch, finders: Mapping[str, Callable[[], Backend]], patience
 
     for name, find in finders.items():
         try:
-            backend = find()
-            whole = name == REFERENCE or backend.ceiling is not None
-            report.results[name] = measure(backend, whole=whole)
+            report.results[name] = measure(find())
         except ModuleNotFoundError as error:
             report.absent[name] = f"{error.name} is not installed"
         except Exception as error:  # each library has its own, for no driver or no memory
