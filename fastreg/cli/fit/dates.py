@@ -15,7 +15,10 @@ ISO = r"^\d{4}-\d\d-\d\d"
 _MONTH = f"(?i:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])})"
 ANY = rf"^(\d{{1,4}}[-/.年 ](\d\d?|{_MONTH})[-/.月 ]\d{{1,4}}|{_MONTH}[-. ]+(\d\d?,? )?\d{{4}})"
 
-_ISO_TYPES = (pa.date32(), *(pa.timestamp(u, zone) for zone in (None, "UTC") for u in ("us", "ns")))
+_ISO_TYPES = (
+    pa.date32(),
+    *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("s", "us", "ns")),
+)
 _USUAL_DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%m.%d.%Y"),
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"),

@@ -158,19 +158,22 @@ def _split(
 
 
 def _refuse_swallowed_rows(table: pa.Table, rows: np.ndarray, delimiter: str) -> None:
-    """A stray quote makes one cell of all the rows up to the next quote."""
-    for column in table.columns:
+    """A stray quote makes one cell of the rest of its row, and all up to the next quote."""
+    for before, column in enumerate(table.columns):
         if not any(b"\n" in chunk.buffers()[2].to_pybytes() for chunk in column.chunks):
             continue
-        fields = pc.count_substring(column, delimiter).to_numpy() + 1
-        breaks = pc.count_substring(column, "\n").to_numpy()
-        swallows = (breaks > 0) & (fields >= max(2, table.num_columns))
-        if swallows.any():
-            first = int(swallows.argmax())
-            raise ValueError(
-                f"a quote in row {rows[first]:,} is left open, and takes in the rows below it: "
-                f"{column[first].as_py()[:60]!r}; close or remove the quote"
-            )
+        after = table.num_columns - 1 - before
+        several_lines = pc.match_substring(column, "\n").to_numpy()
+        for row, cell in zip(
+            rows[several_lines], column.filter(several_lines).to_pylist(), strict=True
+        ):
+            lines = (cell if after else cell.rstrip()).split("\n")
+            ends = lines[0].count(delimiter), lines[-1].count(delimiter)
+            if delimiter in cell and ends == (after, before):
+                raise ValueError(
+                    f"a quote in row {row:,} is left open, and takes in the rows below it: "
+                    f"{cell[:60]!r}; close or remove the quote"
+                )
 
 
 def _without_blank_rows(table: pa.Table, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
