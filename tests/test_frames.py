@@ -270,6 +270,7 @@ def test_plain_formulas_copy_no_columns(convert):
         (lambda d: fr.ols("y ~ x | key", d), ValueError, "pass by="),
         (lambda d: fr.ols("y + x", d), ValueError, "needs a '~'"),
         (lambda d: fr.ols("y ~ nope(x)", d), ValueError, "cannot evaluate.*nope"),
+        (lambda d: fr.ols("1 ~ 1", d), ValueError, "name the response"),
         (lambda d: fr.ols("~ x", d), ValueError, "responses="),
         (lambda d: fr.ols("y ~ x", d, responses=["z"]), ValueError, "either in the formula"),
         (lambda d: fr.ols("y ~ 0", d), ValueError, "nothing to fit"),

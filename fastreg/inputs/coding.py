@@ -79,7 +79,7 @@ class Coding:
         for name in self._side.variables:
             column = columns[name]
             if not series.is_number(column):
-                codes, (levels,) = number_rows([Key(name, column)])
+                codes, (levels,) = number_rows([Key.of(name, column)])
                 known = levels.values[~levels.is_null()]
                 typed[name] = pd.Categorical.from_codes(
                     np.where(codes < len(known), codes, -1), known

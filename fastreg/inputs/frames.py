@@ -130,7 +130,7 @@ def _response_names(options: Options, y: Any) -> list[Any]:
 
 def _sides(formula: str, free: list[Any], options: Options) -> tuple[formulas.Side, formulas.Side]:
     left, right = formulas.parse(formula, tuple(map(str, free)) if "." in formula else ())
-    if bool(left.terms) == (options.responses is not None):
+    if bool(left.variables) == (options.responses is not None):
         raise ValueError(
             "name the response either in the formula, as in 'y ~ x', "
             "or beside it, as in '~ x' with responses=[...]"

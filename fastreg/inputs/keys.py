@@ -25,6 +25,8 @@ class Key:
         """From what a user passed as `argument`."""
         if series.is_series(value):
             column = series.as_series(value)
+            if column.dtype.is_nested():
+                raise TypeError(f"column {column.name!r} must hold labels, not {column.dtype}")
             return cls(str(column.name or name or argument), column)
         if is_traced(value):
             raise TypeError(

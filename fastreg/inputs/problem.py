@@ -86,8 +86,11 @@ class Problem(NamedTuple):
         return tuple(labels)
 
 
-def prepare(X: Any, y: Any, options: Options, *, one_predictor: bool = False) -> Problem:
-    """`one_predictor` is for models of a single `x`, which is then (..., n)."""
+def prepare(
+    X: Any, y: Any, options: Options, *, one_predictor: bool = False, ordered: bool = False
+) -> Problem:
+    """`one_predictor` is for models of a single `x`, which is then (..., n), and `ordered` for
+    those that always need their rows in time order."""
     if not isinstance(X, np.ndarray) or not isinstance(y, np.ndarray):
         check_alignment(
             {"X": X, "y": y} | {name: getattr(options, name) for name in COLUMN_OPTIONS}
@@ -108,7 +111,11 @@ def prepare(X: Any, y: Any, options: Options, *, one_predictor: bool = False) ->
         terms = plain_terms(names, intercept=options.intercept)
         dates = names if isinstance(X, np.ndarray) and X.dtype.kind in "mM" else ()
         problem = Problem(library, rows, precision, options, terms, dates=dates)
-    return problem if options.by is None and options.time is None else _laid_out(problem)
+    return (
+        problem
+        if options.by is None and options.time is None
+        else _laid_out(problem, ordered=ordered)
+    )
 
 
 def refuse_bad_values(problem: Problem, status: Array) -> None:
@@ -132,9 +139,9 @@ def refuse_bad_values(problem: Problem, status: Array) -> None:
                 )
 
 
-def _laid_out(problem: Problem) -> Problem:
+def _laid_out(problem: Problem, *, ordered: bool) -> Problem:
     options, rows = problem.options, problem.rows
-    ordered = options.is_windowed or options.cov_type == "HAC"
+    ordered = ordered or options.is_windowed or options.cov_type == "HAC"
     layout = find_layout(options.by, options.time, rows.length, ordered=ordered)
     if layout.untimed is not None:  # a missing time is a missing value
         gaps = np.where(layout.untimed, np.float32(np.nan), np.float32(0))
