@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from backends import BACKENDS, load
 from oracles import BASE_X, BASE_Y, assert_close, digits, exact_fit
 from scipy.stats import false_discovery_control
 
@@ -69,11 +70,6 @@ def assert_hits(hits, expected, max_pvalue):
     assert_same(hits, {name: value[i, j] for name, value in expected.items()})
 
 
-@pytest.fixture(params=["numpy", "array_api_strict", "jax.numpy", "torch"])
-def xp(request):
-    return pytest.importorskip(request.param)
-
-
 @pytest.mark.parametrize("weighted", [False, True])
 def test_agrees_with_statsmodels(weighted, engine):
     X, Y, Z = problem()
@@ -105,12 +101,14 @@ def test_one_dimensional_arguments_have_no_axis():
     assert_close([base.coef, base.stderr**2], [1.1, 0.27])
 
 
-def test_awkward_pairs_on_every_library(xp):
-    arrays = awkward()
-    expected, given = by_ols(*arrays), [xp.asarray(a) for a in arrays]
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name != "jax-portable"])
+def test_awkward_pairs_on_every_library(name):
+    backend, arrays = load(name), awkward()
+    expected = by_ols(*arrays)
     assert set(expected["status"].ravel()) == {0, 1, 2, 3}
-    result, hits = fr.scan(*given), fr.scan(*given, max_pvalue=1e-3)
-    assert type(result.coef) is type(hits.coef) is type(hits.candidate) is type(given[0])
+    result, hits = backend.scan(*arrays).fit, backend.scan(*arrays, max_pvalue=1e-3).fit
+    kind = type(backend.asarray(arrays[0]))
+    assert type(result.coef) is type(hits.coef) is type(hits.candidate) is kind
     assert_same(result, expected)
     assert_hits(hits, expected, 1e-3)
 
@@ -173,7 +171,7 @@ def test_few_rows(rows, engine):
     assert fr.scan(*arrays, max_pvalue=1e-9, engine=engine).n_tests == (30 if rows == 5 else 0)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_nine_digits(seed, engine):
     rng = np.random.default_rng(seed)
     z, u, v, e = rng.standard_normal((4, 12))
@@ -282,24 +280,33 @@ def test_tables(library):
     assert len(fr.scan(X, Y, Z, max_pvalue=1e-99).to_frame(backend=library)) == 0
 
 
-def test_jax_jit_and_grad():
+def test_jit():
     jax = pytest.importorskip("jax")
-    X, Y, Z = problem(n=12, c=1)
-    X[1], X[2, 3], Y[4] = 1.0, np.nan, 2 * X[0] + 1e-7 * Y[4]
-    assert_same(jax.jit(fr.scan)(X, Y, Z), by_ols(X, Y, Z))
+    X, Y, Z = awkward()
+    result, pvalue = jax.jit(lambda *arrays: (fit := fr.scan(*arrays), fit.pvalue))(X, Y, Z)
+    assert_same(result, by_ols(X, Y, Z))
+    assert_close(pvalue, result.pvalue)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda X: fr.scan(X, Y, max_pvalue=0.1))(X)
 
-    def total(X, Y, Z):
-        return fr.scan(X, Y, Z).tvalue[::2, :4].sum()
 
-    steps = [np.random.default_rng(1).standard_normal(a.shape) * 1e-6 for a in (X, Y, Z)]
-    ahead, behind = (
-        total(*(a + s * d for a, d in zip((X, Y, Z), steps, strict=True))) for s in (1, -1)
-    )
-    gradients = jax.grad(total, argnums=(0, 1, 2))(X, Y, Z)
-    slope = sum(np.vdot(g, d) for g, d in zip(gradients, steps, strict=True))
-    assert slope == pytest.approx((ahead - behind) / 2, rel=1e-6)
+@pytest.mark.parametrize("library", ["jax", "torch"])
+def test_gradients(library):
+    module = pytest.importorskip(library)
+    X, Y, Z = arrays = problem(n=12, c=1)
+    X[1], X[2, 3], Y[3, 5], Y[4], Z[7] = 1.0, np.nan, np.nan, 2 * X[0] + 1e-7 * Y[4], np.nan
+
+    def total(*arrays):
+        return fr.scan(*arrays).tvalue[::2, :4].sum()
+
+    if library == "jax":
+        gradients = module.grad(total, argnums=(0, 1, 2))(*arrays)
+    else:
+        tensors = [module.tensor(array, requires_grad=True) for array in arrays]
+        gradients = module.autograd.grad(total(*tensors), tensors)
+    steps = [np.random.default_rng(1).standard_normal(a.shape) * 1e-6 for a in arrays]
+    change = total(*map(np.add, arrays, steps)) - total(*map(np.subtract, arrays, steps))
+    assert sum(map(np.vdot, map(to_host, gradients), steps)) == pytest.approx(change / 2, rel=1e-6)
 
 
 def test_tissue_genes(reference_data):

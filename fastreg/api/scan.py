@@ -8,7 +8,7 @@ import numpy as np
 from fastreg.api.scanning.dense import fit_every_pair
 from fastreg.api.scanning.hits import find_hits
 from fastreg.api.scanning.scanner import Scanner
-from fastreg.core.arrays import is_traced
+from fastreg.core.arrays import is_traced, on_device_of
 from fastreg.core.design import Design
 from fastreg.engines.progress import Progress
 from fastreg.inputs.scan import ScanOptions, as_max_pvalue, from_vectors, parse_scan_options
@@ -81,19 +81,22 @@ def scan(
         parsed.nan_policy == "omit",
         parsed.min_rows or 0,
     )
-    scanner = Scanner(xp, model, parsed.engine == "portable")
+    arrays = given.candidates, given.responses, *given.shared.values()
+    if max_pvalue is not None and any(map(is_traced, arrays)):
+        raise TypeError(
+            "max_pvalue makes the result's size depend on the data, which JAX cannot trace; "
+            "leave it out, or call scan() outside jit, vmap and grad"
+        )
+    recorded = any(getattr(array, "requires_grad", False) for array in arrays)
+    scanner = Scanner(xp, model, parsed.engine == "portable", recorded)
     about = Description(design, plain_terms(("candidate",), intercept=False))
 
-    with np.errstate(all="ignore"), Progress(math.prod(given.shape), parsed.progress) as bar:
+    bar = Progress(math.prod(given.shape), parsed.progress)
+    with np.errstate(all="ignore"), on_device_of(given.responses), bar:
         if max_pvalue is None:
             return ScanFit(fit_every_pair(scanner, given, bar), about)
-        if any(map(is_traced, (given.candidates, given.responses, *given.shared.values()))):
-            raise TypeError(
-                "max_pvalue makes the result's size depend on the data, which JAX cannot trace; "
-                "leave it out, or call scan() outside jit, vmap and grad"
-            )
         hits = find_hits(scanner, given, max_pvalue, bar)
-    found = hits.fields()
-    qvalue = adjust_pvalues(found.pop("pvalue"), n_tests=hits.n_tests)
-    fields = {name: xp.asarray(a, device=given.library.device) for name, a in found.items()}
+        found = hits.fields()
+        qvalue = adjust_pvalues(found.pop("pvalue"), n_tests=hits.n_tests)
+        fields = {name: xp.asarray(a, device=given.library.device) for name, a in found.items()}
     return ScanHits(fields | {"qvalue": qvalue}, about, hits.n_tests)

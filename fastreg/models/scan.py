@@ -91,6 +91,14 @@ def project(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> P
     )
 
 
+def project_finite(xp: Namespace, model: LinearModel, basis: Basis, values: Array) -> Projected:
+    """Bad values are replaced before the arithmetic, so that they reach no other's gradient."""
+    finite = xp.isfinite(values)
+    spoiled = xp.any(basis.used & ~finite, axis=-1)
+    projected = project(xp, model, basis, xp.where(finite, values, 0.0))
+    return projected._replace(amplification=xp.where(spoiled, math.inf, projected.amplification))
+
+
 def amplification_of(
     xp: Namespace, model: LinearModel, basis: Basis, size: Array, norm: Array, anchor: Array
 ) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastreg.results import tails
 from fastreg.results.description import Description
 from fastreg.results.fit import Fit, count_statuses, derived
 from fastreg.results.frames import choose_library, make_frame, make_series
+from fastreg.results.transformed import differentiable, on_host
 
 
 class ScanFit(Fit):
@@ -52,11 +54,13 @@ class ScanFit(Fit):
         return self._fields["df_resid"]
 
     @derived
+    @differentiable
     def tvalue(self) -> Array:
         """`coef / stderr`."""
         return self.coef / self.stderr
 
     @derived
+    @differentiable
     def rvalue(self) -> Array:
         """The partial correlation of candidate and response, given the covariates."""
         xp = self._xp
@@ -107,7 +111,7 @@ class ScanFit(Fit):
         )
 
     def _tail(self, *, log: bool) -> np.ndarray:
-        return tails.two_sided(*map(to_host, (self.coef, self.stderr, self.df_resid)), log=log)
+        return on_host(partial(tails.two_sided, log=log), self.coef, self.stderr, self.df_resid)
 
 
 class ScanHits(ScanFit):

@@ -9,6 +9,8 @@ from fastreg.core.seams import State
 from fastreg.engines.progress import Progress
 from fastreg.inputs.scan import ScanInput
 
+_OFTEN_UNIFORM = ("status", "nobs", "df_resid")
+
 
 def fit_every_pair(scanner: Scanner, given: ScanInput, bar: Progress) -> State:
     """The fields, in the result's shape."""
@@ -44,7 +46,7 @@ def _fit(scanner: Scanner, given: ScanInput, bar: Progress) -> State:
 
 
 class _Table:
-    """Gathers tiles. A field that is the same for all pairs, such as `nobs`, takes no memory."""
+    """Gathers tiles. A count or status that is the same for all pairs takes no memory."""
 
     def __init__(self, xp: Namespace, shape: tuple[int, int]) -> None:
         self._xp, self._shape = xp, shape
@@ -55,8 +57,9 @@ class _Table:
         xp = self._xp
         for name, value in tile.items():
             if name not in self._full:
-                corner = xp.asarray(xp.reshape(value, (-1,))[0], copy=True)
-                if value.shape[-1] == 1 and xp.all(value == self._uniform.setdefault(name, corner)):
+                if name in _OFTEN_UNIFORM and xp.all(
+                    value == self._uniform.setdefault(name, xp.max(value))
+                ):
                     continue
                 self._full[name] = xp.empty(self._shape, dtype=value.dtype, device=value.device)
                 if name in self._uniform:

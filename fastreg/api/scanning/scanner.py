@@ -18,6 +18,7 @@ class Scanner:
     xp: Namespace
     model: LinearModel
     portable: bool
+    keeps_gradients: bool = False  # whether PyTorch records this call
 
     def floats(self, values: Array) -> Array:
         """Some vectors in the working precision, with NaN for their gaps."""

@@ -20,13 +20,14 @@ from fastreg.models.scan import (
     pair_listed,
     pair_with_gaps,
     project,
+    project_finite,
 )
 from fastreg.models.scan_sums import pair_by_sums, sums_task
 
 _HOST_VALUES = 1 << 20  # in a temporary array
 _DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch
 _FEWEST_CANDIDATES = 256  # in a tile: a thinner product is slow
-_FEW_RESPONSES = 5
+_FEW_RESPONSES = 5  # up to which a fused pass for each is the fastest
 _ENOUGH_PARTNERS = 16  # to repay a basis for one vector's own rows
 
 
@@ -84,7 +85,8 @@ class Tiles:
     def prepare(self, values: Array) -> Vectors:
         scanner = self.scanner
         values = scanner.floats(values)
-        return Vectors(values, project(scanner.xp, scanner.model, self.basis, values))
+        take_out = project_finite if scanner.keeps_gradients else project
+        return Vectors(values, take_out(scanner.xp, scanner.model, self.basis, values))
 
     def fit(self, x: Vectors, y: Vectors) -> dict[str, Array]:
         """The fields of all these pairs, each of which broadcasts to (candidates, responses)."""
@@ -149,9 +151,7 @@ class Tiles:
         size, length = self.basis.vectors.shape
         parts = [
             self.scanner.fit_alone(
-                self.shared,
-                xp.take(x, i[block], axis=0),
-                xp.take(y, j[block], axis=0),
+                self.shared, xp.take(x, i[block], axis=0), xp.take(y, j[block], axis=0)
             )
             for block in blocks(i.shape[0], budget(i) // max(length, (size + 1) ** 2))
         ]
@@ -161,5 +161,8 @@ class Tiles:
 
 def _writable(xp: Namespace, fields: State) -> dict[str, Array]:
     """Each field with a value of its own for every pair."""
-    shape = fields["sound"].shape
-    return {name: xp.asarray(xp.broadcast_to(a, shape), copy=True) for name, a in fields.items()}
+    sound = fields["sound"]
+    copies = {name: xp.empty_like(sound, dtype=value.dtype) for name, value in fields.items()}
+    for name, copy in copies.items():
+        copy[...] = fields[name]
+    return copies

@@ -1,6 +1,5 @@
 """Scan JAX arrays in one compiled function, in which no shape depends on the data."""
 
-import math
 from functools import partial
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from fastreg.api.scanning.scanner import Scanner
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Data, State
-from fastreg.models.scan import Basis, Projected, estimate, pair_complete, project
+from fastreg.models.scan import estimate, pair_complete, project_finite
 
 _VALUES = 1 << 22  # in the designs of one batch of hard pairs
 
@@ -19,21 +18,15 @@ def fit_all(scanner: Scanner, shared: Data, candidates: Array, responses: Array)
     """The fields of every pair."""
     with jax.default_matmul_precision("highest"):
         basis = scanner.basis(shared, scanner.floats(responses))
-        x, y = (_project(scanner, basis, values) for values in (candidates, responses))
+        x, y = (
+            project_finite(jnp, scanner.model, basis, scanner.floats(values))
+            for values in (candidates, responses)
+        )
         fields = estimate(jnp, scanner.model, basis, pair_complete(x, y))
     unsound = ~fields.pop("sound")
     fields = {name: jnp.broadcast_to(value, unsound.shape) for name, value in fields.items()}
     refit = partial(_refit_alone, scanner, shared, candidates, responses, unsound)
     return scanner.rounded(jax.lax.cond(unsound.any(), refit, dict, fields))
-
-
-def _project(scanner: Scanner, basis: Basis, values: Array) -> Projected:
-    """Bad values are replaced before the arithmetic, so that they reach no other's gradient."""
-    values = scanner.floats(values)
-    finite = jnp.isfinite(values)
-    spoiled = jnp.any(basis.used & ~finite, axis=-1)
-    projected = project(jnp, scanner.model, basis, jnp.where(finite, values, 0.0))
-    return projected._replace(amplification=jnp.where(spoiled, math.inf, projected.amplification))
 
 
 def _refit_alone(
