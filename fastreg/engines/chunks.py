@@ -206,7 +206,7 @@ def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> N
         chunk = Chunk(batch, first, min(step_size, batch.size - first))
         for low in range(0, count, portion):
             high = min(low + portion, count)
-            windows = np.arange(low, high) if turns is None else turns[low:high].astype(np.int64)
+            windows = np.arange(low, high) if turns is None else turns[low:high]
             if chunk.count > count:
                 windows = (np.arange(0, chunk.count, count)[:, None] + windows).reshape(-1)
             _run_in_turn(chunk, sweep, xp.asarray(windows, device=batch.device), fresh)
@@ -215,10 +215,12 @@ def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> N
 
 def _run_in_turn(chunk: Chunk, sweep: Sweep, windows: Array, fresh: int) -> None:
     """A step that does not slide takes only `fresh` windows at once."""
+    spent = None  # a flag that no window had when last asked
     for steps, where, repeat in chunk.batch.plan.sliding:
-        for _ in range(repeat):
+        for _ in range(0 if where and where == spent else repeat):
             fits = windows if where is None else windows[chunk.fields[where].take(windows)]
-            if not len(fits):
+            spent = None if len(fits) else where
+            if spent:
                 break
             for step in steps:
                 size = len(fits) if step.slides else fresh

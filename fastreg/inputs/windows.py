@@ -130,8 +130,8 @@ def window_bounds(
 
 
 def rolling_ranges(line: Timeline, start: np.ndarray, stop: np.ndarray) -> Ranges:
-    """One range per row, in input order."""
-    start, length = (line.in_input_order(values) for values in (start, stop - start))
+    """One range per row, in input order. It overwrites `stop`."""
+    start, length = map(line.in_input_order, (start, np.subtract(stop, start, out=stop)))
     return Ranges(start, length, line.order, windows=True)
 
 

@@ -18,6 +18,7 @@ from fastreg.engines.windows.teams import Runs, base_sums, form_teams
 from fastreg.engines.windows.usable import Windows
 
 _KEPT_SUMS = 6000  # for one lane: all lanes' stay in the second-level cache
+_AHEAD = 8  # windows
 _RUNNING = "running"
 
 
@@ -35,7 +36,8 @@ def slide(signature: Signature, fused: Program, chunk: Chunk, windows: Windows) 
     teams = form_teams(windows, _team_size(trace))
     bases = base_sums(np, windows, teams, add_up, trace.halves)
     sizes = teams.last + 1 - teams.first
-    alike = np.argsort(sizes.astype(np.int16), kind="stable")  # lanes wait for the largest team
+    # Lanes wait for the largest team, and interleaved groups share cache lines.
+    alike = np.argsort(sizes * chunk.count + windows.fits[teams.first], kind="stable")
     tasks = Tasks(len(alike), teams.fit[alike], teams.first[alike], sizes[alike])
     further = teams.anchor[alike], alike, bases, windows.fits, windows.start, windows.stop
     launch(fused, chunk, tasks, outputs, _TeamWriter, further)
@@ -81,13 +83,16 @@ class _TeamWriter(_AnchoredWriter):
 
         def windows(rank: Value) -> list[str]:
             """A lane that has run out of windows repeats its last."""
+            rank = p.pick("max", rank, 0)
             pairs = zip(firsts, lasts, strict=True)
             return [p.add(first, p.pick("min", rank, last)) for first, last in pairs]
 
         with p.loop(0, count) as loop:
             after = p(f"sub i64 {count}, {loop.at}")
             rank = p.add(after, -1)
-            self._add_rows(self.window_starts, windows(rank), windows(after))
+            self._add_rows(
+                self.window_starts, windows(rank), windows(after), windows(p.add(rank, -_AHEAD))
+            )
             head = p.offset("%scratch", p.add(kept, p.multiply(rank, trace.size)), p.vector)
             for at in range(trace.size):
                 p.store(p.load(running + at), at, head)
@@ -97,7 +102,10 @@ class _TeamWriter(_AnchoredWriter):
         with p.loop(0, count) as loop:
             current = windows(loop.at)
             self._add_rows(
-                self.window_stops, windows(p.pick("max", p.add(loop.at, -1), 0)), current
+                self.window_stops,
+                windows(p.add(loop.at, -1)),
+                current,
+                windows(p.add(loop.at, _AHEAD)),
             )
             head = p.offset("%scratch", p.add(kept, p.multiply(loop.at, trace.size)), p.vector)
             for i in range(len(trace.products)):
@@ -108,7 +116,15 @@ class _TeamWriter(_AnchoredWriter):
                     p.store(value, sums + at)
             self._finish(tasks, self._lookup(self.window_fits, current))
 
-    def _add_rows(self, table: str, earlier: list[str], later: list[str]) -> None:
+    def _prefetch_rows(self, stops: list[str]) -> None:
+        """The row before each lane's stop, which the processor cannot foresee."""
+        p = self.p
+        rows = self._lookup(self.order, [p.pick("max", p.add(stop, -1), 0) for stop in stops])
+        for block, origins in self._origins:
+            for lane, row in enumerate(rows):
+                p.prefetch(origins[lane % len(origins)], row, str(block.row_stride))
+
+    def _add_rows(self, table: str, earlier: list[str], later: list[str], ahead: list[str]) -> None:
         """Add the rows between two windows' entries in `table` to the running sums."""
         p, trace, running = self.p, self.spec.program.rows, self.scratch.starts[_RUNNING]
         starts, stops = self._lookup(table, earlier), self._lookup(table, later)
@@ -116,6 +132,8 @@ class _TeamWriter(_AnchoredWriter):
         rows = self._rows(self._runs(starts, lengths))
         with p.loop(0, rows.length) as loop:
             row = rows.read(loop.at)
+            if self.spec.ordered:
+                self._prefetch_rows(self._lookup(table, ahead))
             for i, factors in enumerate(trace.products):
                 slots = range(running + i, running + trace.size, len(trace.products))
                 left, right = (operands(row, number) for number in factors)

@@ -45,11 +45,14 @@ def over_usable_rows(sweep: Sweep, step: Step, chunk: Chunk, fits: np.ndarray) -
     assert ranges is not None
     if batch.usable is None:
         batch.usable = _usable_rows(sweep, step, batch)
-    count = batch.shape[-1]
-    order = None if ranges.order is None else np.ascontiguousarray(ranges.order, np.int64)
+    count, order = batch.shape[-1], ranges.order
     series, places = np.divmod(fits, count) if chunk.count > count else (None, fits)
-    start, stop = (table.take(places).astype(np.int64, copy=False) for table in ranges[:2])
-    stop += start
+    is_slice = series is None and order is None and fits[-1] - fits[0] < len(fits)
+    start, length = (
+        table.ravel()[fits[0] : fits[-1] + 1] if is_slice else table.take(places)
+        for table in (ranges.start, ranges.length)
+    )
+    stop = start + length
     breaks = _changes_in_given(chunk, fits)
 
     low, high = (start[0], stop[-1]) if series is None else (0, batch.rows.length)
