@@ -1,11 +1,12 @@
 """One linear fit per row, on the window that ends there."""
 
 import numpy as np
+from array_api_compat import is_cupy_namespace
 
 from fastreg import engines
-from fastreg.core.arrays import Array
+from fastreg.core.arrays import Array, Namespace
 from fastreg.core.checks import as_count
-from fastreg.core.seams import Rows
+from fastreg.core.seams import Plan, Rows, Stage, State
 from fastreg.inputs import windows
 from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem
@@ -61,10 +62,20 @@ def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[
         progress=options.progress,
         device=options.device,
     )
-    if halflife is None:
-        return fields
-    with np.errstate(all="ignore"):
-        return decay.at_effective_size(xp, model, fields)
+    return fields if halflife is None else _at_effective_size(xp, options, model, fields)
+
+
+def _at_effective_size(
+    xp: Namespace, options: Options, model: LinearModel, fields: State
+) -> dict[str, Array]:
+    step, raw = decay.AtEffectiveSize(model), {f"raw.{name}": a for name, a in fields.items()}
+    if options.engine == "auto" and (xp is np or is_cupy_namespace(xp)):
+        plan = Plan((Stage((step,)),), step.results, model.precision)
+        scaled: State = engines.run(xp, plan, Rows(spread_over=fields["nobs"].shape), raw)
+    else:  # plain operations, which JAX and PyTorch can differentiate
+        with np.errstate(all="ignore"):
+            scaled = step.finish(xp, {}, raw)
+    return {name: value for name, value in fields.items() if name not in decay.INTERIM} | {**scaled}
 
 
 def _check_reach(

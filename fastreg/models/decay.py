@@ -11,14 +11,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, indicator, is_traced, join, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator, join, nonzero
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Plan, Products, State, Step
 from fastreg.core.wide import Wide, widen
 from fastreg.models.linear import LinearModel
 
-ERA = 8
+ERA = 16
 """Half-lives. Columns "era" and "phase" hold a row's time; the given "era", a window's."""
+
+INTERIM = ("effective", "stretch", "log_weight")
+"""Results of a decayed plan that are only for `AtEffectiveSize`."""
 
 
 def horizon(precision: Precision) -> int:
@@ -41,41 +44,48 @@ def decayed_plan(plan: Plan, model: LinearModel) -> Plan:
         for group in (plan.stages, plan.sliding)
     )
     derivative = plan.derivative and plan.derivative._replace(steps=wrap(plan.derivative.steps))
-    results = (*plan.results, "effective", "stretch")
+    results = tuple(dict.fromkeys((*plan.results, *INTERIM)))
     return plan._replace(stages=stages, sliding=sliding, derivative=derivative, results=results)
 
 
-def at_effective_size(xp: Namespace, model: LinearModel, results: State) -> dict[str, Array]:
-    """The fields of a fit, from the results of a decayed plan."""
-    fields = dict(results)
-    rows, nobs, stretch = fields["nobs"], fields.pop("effective"), fields.pop("stretch")
-    rank = xp.sum(indicator(xp, ~xp.isnan(fields["coef"]), nobs), axis=-1)
-    has_df = nobs > rank
-    inflation = xp.where(has_df, rows - rank, 1.0) / xp.where(has_df, nobs - rank, 1.0)
-    if model.cov_type in ("HC1", "cluster"):
-        spent = float(model.cov_type == "cluster")
-        inflation = inflation * xp.where(has_df, (nobs - spent) / nonzero(xp, rows - spent), 1.0)
-    elif model.is_robust:
-        inflation = xp.ones_like(inflation)
+@dataclass(frozen=True)
+class AtEffectiveSize(Step):
+    """Turns the results of a decayed plan, each given as "raw.<name>", into fields of a fit."""
 
-    def scale(name: str, by: Array) -> None:
-        value = fields[name]
-        by = by if value.ndim == by.ndim else by[..., None]
-        if is_traced(by):  # a NaN must not reach its derivative
-            by = xp.where(xp.isfinite(value), by, 1.0)
-        fields[name] = value * by
+    model: LinearModel
 
-    scale("stderr", xp.where(has_df, xp.sqrt(nonzero(xp, inflation)), math.nan))
-    scale("residual_norm", stretch)
-    scale("explained_norm", stretch)
-    scale("factor", 1.0 / stretch)
-    if model.is_robust:
-        scale("meat", inflation)
-    if model.weight_type == "precision":
-        scale("log_weight", nobs)
-    else:
-        del fields["log_weight"]
-    return fields | {"nobs": nobs}
+    @property
+    def results(self) -> tuple[str, ...]:
+        optional = ["meat"] * self.model.is_robust
+        optional += ["log_weight"] * (self.model.weight_type == "precision")
+        return "nobs", "stderr", "residual_norm", "explained_norm", "factor", *optional
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        state = {name.removeprefix("raw."): state[name] for name in state if "raw." in name}
+        model, rows, nobs, stretch = self.model, state["nobs"], state["effective"], state["stretch"]
+        rank = xp.sum(indicator(xp, ~xp.isnan(state["coef"]), nobs), axis=-1)
+        has_df = nobs > rank
+        inflation = xp.where(has_df, rows - rank, 1.0) / xp.where(has_df, nobs - rank, 1.0)
+        if model.cov_type in ("HC1", "cluster"):
+            spent = float(model.cov_type == "cluster")
+            inflation = inflation * xp.where(
+                has_df, (nobs - spent) / nonzero(xp, rows - spent), 1.0
+            )
+        elif model.is_robust:
+            inflation = xp.ones_like(inflation)
+        factors = {
+            "stderr": xp.where(has_df, xp.sqrt(nonzero(xp, inflation)), math.nan)[..., None],
+            "residual_norm": stretch,
+            "explained_norm": stretch,
+            "factor": 1.0 / stretch[..., None],
+            "meat": inflation[..., None],
+            "log_weight": nobs,
+        }
+        # The `where` keeps a NaN from reaching a factor's derivative.
+        return {"nobs": nobs} | {
+            name: state[name] * xp.where(xp.isfinite(state[name]), factors[name], 1.0)
+            for name in self.results[1:]
+        }
 
 
 @dataclass(frozen=True)
