@@ -19,7 +19,7 @@ from fastreg.engines.tracing import Signature, Slot
 
 CHUNK_BYTES = 64 << 20
 _FILL_BYTES = 4 << 20
-_WINDOWS = 1 << 18  # in one sweep, unless they are long
+_WINDOWS = 1 << 20  # in one sweep, unless they are long
 _FRESH_ROWS = 1 << 26  # in one sweep that reads every window's rows
 
 
@@ -40,9 +40,9 @@ class Chunk:
         """The fields that a step is about to write, added if they are new."""
         batch, slots = self.batch, output_slots(signature)
         for name, slot in slots.items():
+            self.slots[name] = slot
             if name in self.fields:
                 continue
-            self.slots[name] = slot
             if name in batch.plan.results:
                 self.fields[name] = batch.result(name, slot)[self.first : self.first + self.count]
             else:
@@ -205,6 +205,7 @@ def _run_windows(batch: Batch, ranges: Ranges, sweep: Sweep, bar: Progress) -> N
     for first in range(0, batch.size, step_size):
         chunk = Chunk(batch, first, min(step_size, batch.size - first))
         for low in range(0, count, portion):
+            chunk.slots = dict(batch.given_slots)  # or the same kernels would be compiled again
             high = min(low + portion, count)
             windows = np.arange(low, high) if turns is None else turns[low:high]
             if chunk.count > count:
