@@ -15,16 +15,38 @@ from fastreg.models.linear import LinearModel
 from fastreg.models.ols import ols_plan
 from fastreg.models.ols_windows import window_plan
 
-_SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
+SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
 
 
 def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[str, Array]:
     """The fields of the fits, with batch shape (*lead, rows)."""
-    xp, rows = problem.library.xp, problem.rows
-    window, halflife = (
-        windows.parse_window(options.window),
-        windows.parse_halflife(options.halflife),
+    xp, decays = problem.library.xp, options.halflife is not None
+    rows, given = window_rows(problem, options, model)
+    assert rows.ranges is not None
+    solved = decay.weighted(model) if decays else model
+    if model.is_robust or rows.ranges.length.max(initial=0) <= SHORT:
+        plan = ols_plan(solved, rows.widths["x"], share_design=False)
+    else:
+        plan = window_plan(solved, rows.widths["x"])
+    fields = engines.run(
+        xp,
+        decay.decayed_plan(plan, model) if decays else plan,
+        rows,
+        given,
+        portable=options.engine == "portable",
+        progress=options.progress,
+        device=options.device,
     )
+    return _at_effective_size(xp, options, model, fields) if decays else fields
+
+
+def window_rows(
+    problem: Problem, options: Options, model: LinearModel
+) -> tuple[Rows, dict[str, Array]]:
+    """Each window's rows, and what a decayed plan must be given."""
+    xp, rows = problem.library.xp, problem.rows
+    window = windows.parse_window(options.window)
+    halflife = windows.parse_halflife(options.halflife)
     gap = as_count("gap", options.gap)
     _check_reach(model, window, halflife)
     line = windows.Timeline(rows.length, problem.groups, problem.time)
@@ -37,7 +59,7 @@ def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[
     }
     given = {}
     if halflife is None:
-        ranges, solved = windows.rolling_ranges(line, *bounds), model
+        ranges = windows.rolling_ranges(line, *bounds)
     else:
         reach = decay.horizon(model.precision)
         ranges, clock = windows.decaying_ranges(line, *bounds, halflife, decay.ERA, reach)
@@ -47,22 +69,10 @@ def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[
             for values in clock
         )
         columns |= {"era": (era[..., None, :, None],), "phase": (phase[..., None, :, None],)}
-        given, solved = {"era": now}, decay.weighted(model)
+        given = {"era": now}
 
-    if model.is_robust or ranges.length.max(initial=0) <= _SHORT:
-        plan = ols_plan(solved, rows.widths["x"], share_design=False)
-    else:
-        plan = window_plan(solved, rows.widths["x"])
-    fields = engines.run(
-        xp,
-        plan if halflife is None else decay.decayed_plan(plan, model),
-        Rows(columns, ranges._replace(start=ranges.start[lead], length=ranges.length[lead])),
-        given,
-        portable=options.engine == "portable",
-        progress=options.progress,
-        device=options.device,
-    )
-    return fields if halflife is None else _at_effective_size(xp, options, model, fields)
+    ranges = ranges._replace(start=ranges.start[lead], length=ranges.length[lead])
+    return Rows(columns, ranges), given
 
 
 def _at_effective_size(

@@ -50,6 +50,10 @@ class Step:
     cannot anchor must add nothing. All such steps of a plan select the same rows.
     """
 
+    @property
+    def reads_rows(self) -> bool:
+        return type(self).row is not Step.row or type(self).anchor is not Step.anchor
+
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
         """Values per row, and a mask. The first row selected, or zeros, becomes state["anchor"]."""
         return None

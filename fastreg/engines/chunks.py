@@ -49,12 +49,22 @@ class Chunk:
                 self.fields[name] = batch.empty(self.count, slot, batch.work_dtype)
         return {name: self.fields[name] for name in slots}
 
+    def as_seen_by(self, step: Step) -> Chunk:
+        """The same fits and fields, less the rows if the step does not read them."""
+        if step.reads_rows or not self.batch.rows.columns:
+            return self
+        return self._with(Rows(spread_over=self.batch.shape))
+
     def reordered(self, order: np.ndarray | None) -> Chunk:
         """The same fits and fields, with runs of rows that index another table."""
-        chunk, rows = copy.copy(self), self.batch.rows
+        rows = self.batch.rows
         assert rows.ranges is not None
+        return self._with(replace(rows, ranges=rows.ranges._replace(order=order)))
+
+    def _with(self, rows: Rows) -> Chunk:
+        chunk = copy.copy(self)
         chunk.batch = copy.copy(self.batch)
-        chunk.batch.rows = replace(rows, ranges=rows.ranges._replace(order=order))
+        chunk.batch.rows = rows
         return chunk
 
 

@@ -19,7 +19,7 @@ _DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch
 
 def sweep(step: Step, chunk: Chunk, fits: Array | None) -> None:
     """The portable `Sweep`."""
-    xp = chunk.batch.xp
+    xp, chunk = chunk.batch.xp, chunk.as_seen_by(step)
     chunk.make_room(chunk.signature(step, padded=False))
     positions = np.arange(chunk.count) if fits is None else to_host(fits)
     start, length = row_ranges(chunk, positions)

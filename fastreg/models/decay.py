@@ -37,7 +37,7 @@ def weighted(model: LinearModel) -> LinearModel:
 @lru_cache(maxsize=256)
 def decayed_plan(plan: Plan, model: LinearModel) -> Plan:
     def wrap(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        return tuple(_Decayed(step, model) for step in steps)
+        return tuple(_Decayed(step, model) if step.reads_rows else step for step in steps)
 
     stages, sliding = (
         tuple(stage._replace(steps=wrap(stage.steps)) for stage in group)

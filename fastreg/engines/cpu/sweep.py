@@ -21,6 +21,7 @@ _QUICK_BUDGET, _LARGE_BUDGET, _LARGE_BATCH = 12_000, 250_000, 2000
 
 def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
     """The fused `Sweep`. Whatever is too large to trace runs as array operations."""
+    chunk = chunk.as_seen_by(step)
     batch, rows = chunk.batch, chunk.batch.rows
     tasks = Tasks(chunk.count if fits is None else len(fits), fits)
     if slides(step, chunk):
