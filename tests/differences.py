@@ -6,8 +6,8 @@ from oracles import gaussian
 import fastreg as fr
 
 FIELDS = ("coef", "stderr", "rss", "r2", "cov", "loglik", "fvalue", "adj_r2", "tvalue")
-KEYS = np.array([2, 0, 1, 2, 2, 0, 2, 1, 2, 0, 2, 2, 1, 2, 1, 0, 2, 2, 1, 0])
-CLUSTERS = np.arange(20) // 3
+KEYS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [6, 7, 35]))
+CLUSTERS = np.arange(48) // 5
 
 MODELS = {
     "ols": lambda X, y, w: fr.ols(X, y, weights=w),
@@ -18,14 +18,27 @@ MODELS = {
     "cluster": lambda X, y, w: fr.ols(X, y, weights=w, cov_type="cluster", cluster=CLUSTERS),
     "polyfit": lambda X, y, w: fr.polyfit(X[..., 0], y, 2, weights=w),
     "shared": lambda X, y, w: fr.ols(X[0], y, weights=w[0]),
+    "groups": lambda X, y, w: fr.ols(X[1], y[2], weights=w[0], by=KEYS),
 }
 
 
 def problem(seed=0):
     """X, y and weights, with a missing x and a missing y."""
-    X, y = gaussian(8, 20, 2, seed)
+    X, y = gaussian(8, 48, 2, seed)
     X[1, 0, 0] = y[2, 5] = np.nan
     return X, y, np.random.default_rng(seed).uniform(0.5, 2, y.shape)
+
+
+def troubled():
+    """Sound, aliased, exact, with no residual df, too short, infinite, and with a constant y."""
+    X, y = gaussian(7, 8, 2)
+    X[0, 3, 1] = np.nan
+    X[1, :, 1] = 2 * X[1, :, 0]
+    X[2] = np.round(4 * X[2])
+    y[2] = X[2] @ [1, 2]
+    y[3, 3:] = y[4, 2:] = np.nan
+    X[5, 0, 0], y[6] = np.inf, 3.0
+    return X, y, np.random.default_rng(0).uniform(0.5, 2, y.shape)
 
 
 def directions(arrays, seed=1):
@@ -49,7 +62,8 @@ def outputs(xp, model, fields=FIELDS):
     def flat(*arrays):
         fit = model(*arrays)
         new = np.array([[0.5, -1.0], [2.0, 1.0]])
-        values = [fit.predict(new[:, 0] if "x^2" in fit.names else new)]
+        by = {"by": np.array([2, 0])} if fit.shape == (3,) else {}
+        values = [fit.predict(new[:, 0] if "x^2" in fit.names else new, **by)]
         values += [getattr(fit, name) for name in fields]
         return xp.concat([value.reshape(-1) for value in values])
 

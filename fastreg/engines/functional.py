@@ -19,8 +19,13 @@ class Engine:
     bits: int  # of the arithmetic
     buckets: tuple[ragged.Bucket, ...] = ()  # of the rows' ranges, which are arrays of `xp`
 
-    def branch(self, condition: Array, yes: Callable[[], State], no: Callable[[], State]) -> State:
-        return yes() if bool(condition) else no()
+    def repeat(self, update: Callable[[State], State], state: State, flag: str, most: int) -> State:
+        """Update the state while any fit has the flag set, at most so many times."""
+        for _ in range(most):
+            if not self.xp.any(state[flag]):
+                break
+            state = update(state)
+        return state
 
     def in_parts(
         self, add: Callable[[Array], ragged.Halves], fits: Array, rows: int
@@ -44,8 +49,8 @@ class Engine:
                 state = self._run_steps(stage, rows, state)
             else:
                 update = partial(self._run_where, stage, rows, state)
-                skip = partial(self._per_fit, rows, state)
-                state = {**state, **self.branch(self.xp.any(state[stage.where]), update, skip)}
+                before = self._per_fit(rows, state)
+                state = {**state, **self.repeat(update, before, stage.where, stage.repeat)}
         return self._per_fit(rows, state)
 
     def sweep(self, step: Step, rows: Rows, state: State) -> State:
@@ -74,11 +79,10 @@ class Engine:
             state = {**state, **self.sweep(step, rows, state)}
         return state
 
-    def _run_where(self, stage: Stage, rows: Rows, state: State) -> State:
+    def _run_where(self, stage: Stage, rows: Rows, state: State, before: State) -> State:
         """Run a stage on every fit, and keep what it gives for the chosen ones."""
         assert stage.where is not None
-        before, after = self._per_fit(rows, state), self._run_steps(stage, rows, state)
-        chosen = before[stage.where]
+        chosen, after = before[stage.where], self._run_steps(stage, rows, {**state, **before})
         return {
             name: self.xp.where(chosen[(..., *[None] * (old.ndim - chosen.ndim))], after[name], old)
             for name, old in before.items()

@@ -66,7 +66,7 @@ def add_rows(
     repeats = math.prod(shape) // max(buckets[-1].end, 1)
 
     def add(fits: Array, longest: int) -> Halves:
-        own = LazyState(state, lambda name: state[name][_index(xp, state[name], shape, fits)])
+        own = LazyState(state, lambda name: _select(xp, state[name], shape, fits))
         slab = _slab(xp, rows, fits, longest, dtype)
         sums = arrays.add_rows(xp, step, lambda: [slab], own)
         return {name: (s.high, s.low) if isinstance(s, Wide) else (s,) for name, s in sums.items()}
@@ -84,7 +84,7 @@ def add_rows(
 
     def collect(name: str) -> Array:
         halves = [xp.concat(h, axis=0) for h in zip(*(part[name] for part in parts), strict=True)]
-        halves = [xp.reshape(half[place], (*shape, *half.shape[1:])) for half in halves]
+        halves = [_take(xp, half, 1, xp.reshape(place, shape)) for half in halves]
         return Wide(xp, *halves) if len(halves) == 2 else halves[0]
 
     return {name: collect(name) for name in parts[0]}
@@ -94,23 +94,39 @@ def _slab(xp: Namespace, rows: Rows, fits: Array, longest: int, dtype: DType) ->
     """The rows of the fits at these flat positions, padded."""
     assert rows.ranges is not None
     shape, order, fits = rows.batch_shape, rows.ranges.order, fits[:, None]
-    start, length = (a[_index(xp, a, shape, fits)] for a in (rows.ranges.start, rows.ranges.length))
+    start, length = (_select(xp, a, shape, fits) for a in (rows.ranges.start, rows.ranges.length))
     steps = xp.arange(longest if rows.length else 0, device=device_of(fits))
     present = steps < length
     table = xp.where(present, start + steps, 0)
-    table = table if order is None else order[table]
-    return {"present": present[..., None]} | {
-        name: join(xp, [xp.astype(b[(*_index(xp, b, shape, fits), table)], dtype) for b in blocks])
-        for name, blocks in rows.columns.items()
-    }
+    table = table if order is None else _take(xp, order, 1, table)
+
+    def gather(block: Array) -> Array:
+        places = _place(xp, block, shape, fits) * rows.length + table
+        return xp.astype(_take(xp, block, len(shape) + 1, places), dtype, copy=False)
+
+    columns = {name: join(xp, list(map(gather, blocks))) for name, blocks in rows.columns.items()}
+    return columns | {"present": present[..., None]}
 
 
-def _index(xp: Namespace, array: Array, shape: tuple[int, ...], fits: Array) -> tuple[Array, ...]:
-    """Selects flat positions of the batch from an array that broadcasts against it."""
-    return tuple(
-        fits // max(math.prod(shape[axis + 1 :]), 1) % size if size > 1 else xp.zeros_like(fits)
-        for axis, size in enumerate(array.shape[: len(shape)])
-    )
+def _select(xp: Namespace, array: Array, shape: tuple[int, ...], fits: Array) -> Array:
+    """The entries for these flat positions of the batch."""
+    return _take(xp, array, len(shape), _place(xp, array, shape, fits))
+
+
+def _place(xp: Namespace, array: Array, shape: tuple[int, ...], fits: Array) -> Array:
+    """Flat positions of the batch, as flat positions in an array that broadcasts against it."""
+    place = xp.zeros_like(fits)
+    for axis, size in enumerate(array.shape[: len(shape)]):
+        if size > 1:
+            place = place * size + fits // max(math.prod(shape[axis + 1 :]), 1) % size
+    return place
+
+
+def _take(xp: Namespace, array: Array, axes: int, places: Array) -> Array:
+    """Index so many leading axes as if they were one."""
+    flat = xp.reshape(array, (math.prod(array.shape[:axes]), *array.shape[axes:]))
+    taken = xp.take(flat, xp.reshape(places, (-1,)), axis=0)
+    return xp.reshape(taken, (*places.shape, *array.shape[axes:]))
 
 
 def _rounded_up(count: int) -> int:

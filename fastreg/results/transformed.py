@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Values that are read from a result while it is being traced or differentiated."""
 
 import sys

@@ -1,5 +1,6 @@
 """Run the fused kernels on XLA's own buffers."""
 
+import sys
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -19,7 +20,9 @@ from fastreg.engines.jax.task import Operands, Task
 
 
 def serves(platform: str) -> bool:
-    return platform == "cpu" or (platform == "cuda" and find_spec("cupy") is not None)
+    if platform == "cuda":
+        return bool(sys.modules.get("cupy") or find_spec("cupy"))
+    return platform == "cpu"
 
 
 def run(task: Task, operands: Operands, *, platform: str) -> dict[str, Array]:

@@ -35,8 +35,14 @@ def run(
 class Traced(Engine):
     part_values: int | None = None  # None keeps a batch whole
 
-    def branch(self, condition: Array, yes: Callable[[], State], no: Callable[[], State]) -> State:
-        return jax.lax.cond(condition, yes, no)
+    def repeat(self, update: Callable[[State], State], state: State, flag: str, most: int) -> State:
+        if most == 1:  # XLA would hoist the work out of a loop, and do it for nobody
+            return jax.lax.cond(state[flag].any(), update, dict, state)
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < most) & carry[1][flag].any(),
+            lambda carry: (carry[0] + 1, update(carry[1])),
+            (0, state),
+        )[1]
 
     def in_parts(self, add: Callable[[Array], Halves], fits: Array, rows: int) -> Halves:
         """Overlapping ranges repeat their rows, so a gradient gathers them afresh."""
