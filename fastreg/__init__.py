@@ -1,11 +1,14 @@
 """Millions of small regressions at once."""
 
+from fastreg.api.diagnostics import adequacy, influence
 from fastreg.api.linear import linregress, ols, polyfit
 from fastreg.api.scan import scan
 from fastreg.core.status import Status
 from fastreg.engines.threads import get_num_threads, set_num_threads
+from fastreg.results.adequacy import Adequacy, Check
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.fit import Fit
+from fastreg.results.influence import Influence
 from fastreg.results.linear import LinearFit, LineFit
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.scan import ScanFit, ScanHits
@@ -13,17 +16,22 @@ from fastreg.results.scan import ScanFit, ScanHits
 __version__ = "0.1.0"
 
 __all__ = [
+    "Adequacy",
     "Anova",
+    "Check",
     "FTest",
     "Fit",
+    "Influence",
     "LineFit",
     "LinearFit",
     "ScanFit",
     "ScanHits",
     "Status",
     "TTest",
+    "adequacy",
     "adjust_pvalues",
     "get_num_threads",
+    "influence",
     "linregress",
     "ols",
     "polyfit",

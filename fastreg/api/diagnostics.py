@@ -1,0 +1,128 @@
+"""Checks of least-squares fits."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from fastreg.api.layouts import run_by_fit, unanchored
+from fastreg.api.settings import describe, linear_model
+from fastreg.core.arrays import Array, beside, float_type, on_device_of
+from fastreg.core.checks import as_count
+from fastreg.core.seams import Plan, Rows, State
+from fastreg.engines.by_row import run_by_row
+from fastreg.inputs.keys import spread_over_rows
+from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
+from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
+from fastreg.models.diagnostics.checks import checks_plan
+from fastreg.models.diagnostics.influence import influence_plans
+from fastreg.models.diagnostics.replicates import TIES_PLAN
+from fastreg.models.diagnostics.serial import EARLIER, serial_plan
+from fastreg.results.adequacy import Adequacy
+from fastreg.results.influence import ROW, Influence, RowIndex
+
+_WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS)
+
+
+def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
+    """How much each row moves its least-squares fit, in closed form.
+
+    The arguments are those of `ols`, without windows or `cov_type`. Each measure is (..., n), in
+    input order; with `by`, too.
+
+    >>> influence([0, 1, 2, 3], [1, 3, 2, 5]).leverage
+    array([0.7, 0.3, 0.3, 0.7])
+    """
+    problem = prepare(X, y, parse_options("influence", options, (*_WITHOUT, "time")))
+    xp, layout, model = problem.library.xp, problem.layout, linear_model(problem)
+    by_fit, by_row = influence_plans(model, problem.rows.widths["x"])
+    fields, carried = _solve(problem, by_fit)
+    if problem.baselines:
+        fields |= unanchored(problem, model, fields)
+
+    owner = None
+    if layout.runs is not None and layout.by_label is not None:
+        owner = spread_over_rows(layout.runs, np.argsort(layout.by_label))
+    table = {
+        name: value[..., None, :] if owner is None else xp.moveaxis(value, 0, -2)
+        for name, value in carried.items()
+    }
+    parsed = problem.options
+    per_row = run_by_row(
+        xp, by_row, problem.rows, table, owner,
+        portable=parsed.engine == "portable", progress=parsed.progress, device=parsed.device,
+    )  # fmt: skip
+    fields = _in_result_type(problem, fields) | {ROW + name: a for name, a in per_row.items()}
+    return Influence(fields, describe(problem, model), RowIndex(owner))
+
+
+def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
+    """Tests of each least-squares fit's assumptions. Start with `summary()`.
+
+    The arguments are those of `ols`, without windows or `cov_type`. Here `time` orders the rows
+    for the serial tests, and `lags` (by default 1) is the order of the Breusch-Godfrey test.
+
+    >>> X = [[1, 2], [2, 1], [3, 4], [4, 3]]
+    >>> adequacy(X, [1, 3, 2, 5]).vif
+    array([1.5625, 1.5625])
+    """
+    asked = options.pop("lags", None)
+    lags = 1 if asked is None else as_count("lags", asked, least=1)
+    problem = prepare(X, y, parse_options("adequacy", options, _WITHOUT), ordered=True)
+    if lags > 1 and lags >= problem.rows.length:
+        raise ValueError(f"lags must be less than the {problem.rows.length} rows, not {lags}")
+    model, predictors = linear_model(problem), problem.rows.widths["x"]
+    listed = _in_turn(problem)
+    designs = listed._replace(rows=Rows({"x": listed.rows.columns["x"]}))
+    ties = run_by_fit(designs, TIES_PLAN._replace(precision=model.precision))
+    fields, carried = _solve(listed, checks_plan(model, predictors), ties)
+    if problem.baselines:
+        fields |= unanchored(problem, model, fields)
+    given = carried | {name: fields[name] for name in ("nobs", "df_resid")}
+    fields |= run_by_fit(_paired(listed), serial_plan(model, predictors, lags), given)
+    return Adequacy(_in_result_type(problem, fields), describe(problem, model))
+
+
+def _solve(
+    problem: Problem, plan: Plan, given: State | None = None
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The plan's results, and apart from them the solution that it carries to the next."""
+    fields = run_by_fit(problem, plan, given)
+    refuse_bad_values(problem, fields["status"])
+    carried = {name: fields.pop(name) for name in plan.results if name.startswith("fit.")}
+    return fields, carried
+
+
+def _in_result_type(problem: Problem, fields: dict[str, Array]) -> dict[str, Array]:
+    xp = problem.library.xp
+    dtype = float_type(xp, problem.precision.result)
+    with on_device_of(fields["status"]), np.errstate(over="ignore"):
+        return {
+            name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
+            for name, a in fields.items()
+        }
+
+
+def _in_turn(problem: Problem) -> Problem:
+    """The same problem, with each fit's rows next to each other and in time order."""
+    xp, runs = problem.library.xp, problem.layout.runs
+    if runs is None or runs.order is None:
+        return problem
+    with on_device_of(problem.rows.blocks[0]):
+        order = beside(xp, runs.order, problem.rows.blocks[0])
+        columns = {
+            name: tuple(xp.take(block, order, axis=-2) for block in blocks)
+            for name, blocks in problem.rows.columns.items()
+        }
+    layout = problem.layout._replace(runs=runs._replace(order=None))
+    return problem._replace(rows=Rows(columns), layout=layout)
+
+
+def _paired(problem: Problem) -> Problem:
+    """Each row but a fit's first, beside the one before it. Both are views."""
+    columns, layout, count = {}, problem.layout, problem.rows.length
+    for name, blocks in problem.rows.columns.items():
+        columns[name] = tuple(block[..., min(1, count) :, :] for block in blocks)
+        columns[EARLIER + name] = tuple(block[..., : max(count - 1, 0), :] for block in blocks)
+    if layout.runs is not None:
+        layout = layout._replace(runs=layout.runs._replace(length=layout.runs.length - 1))
+    return problem._replace(rows=Rows(columns), layout=layout)

@@ -1,0 +1,58 @@
+"""Results per row instead of per fit, on any engine.
+
+Rows and fits trade places. Each row becomes a task whose state is its data, and whose only "row"
+is its fit's entry in a table. Grouped rows so look their fits up, and need no copies of them.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fastreg import engines
+from fastreg.core.arrays import Array, Namespace, join
+from fastreg.core.seams import Data, Plan, Ranges, Rows, State, Step
+
+
+@dataclass(frozen=True)
+class _Traded(Step):
+    step: Step
+    blocks: tuple[tuple[str, int], ...]  # how many each column has
+    entries: tuple[tuple[str, int, int], ...]  # where each begins and ends in the table
+
+    def row(self, xp: Namespace, data: Data, state: State) -> Any:
+        fit = {name: data["table"][..., 0, begin:end] for name, begin, end in self.entries}
+        dtype = data["table"].dtype
+        own = {
+            name: join(xp, [xp.astype(state[f"{i}.{name}"], dtype) for i in range(count)])
+            for name, count in self.blocks
+        }
+        return self.step.row(xp, {name: value[..., None, :] for name, value in own.items()}, fit)
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        return self.step.finish(xp, sums, {})
+
+
+def run_by_row(
+    xp: Namespace, plan: Plan, rows: Rows, fits: State, owner: np.ndarray | None, **options: Any
+) -> dict[str, Array]:
+    """The plan's results (*batch, rows, *its own shape), as if each row were all of its fit.
+
+    `Step.row` sees `fits` as its state, and `Step.finish` sees none. Their entries are floating and
+    (*batch, fits, width), where row i belongs to fit `owner[i]`, or else to the only one.
+    """
+    blocks = tuple((name, len(parts)) for name, parts in rows.columns.items())
+    ends = list(accumulate(value.shape[-1] for value in fits.values()))
+    entries = tuple(zip(fits, [0, *ends], ends, strict=False))
+    stages = tuple(
+        stage._replace(steps=tuple(_Traded(step, blocks, entries) for step in stage.steps))
+        for stage in plan.stages
+    )
+    given = {f"{i}.{name}": b for name, parts in rows.columns.items() for i, b in enumerate(parts)}
+    ranges, ones = None, (1,) * len(rows.batch_shape)
+    if owner is not None:
+        ranges = Ranges(owner.reshape(*ones, len(owner)), np.ones((*ones, 1), np.int64))
+    table = join(xp, list(fits.values()))[..., None, :, :]
+    tasks = Rows({"table": (table,)}, ranges, (*rows.batch_shape, rows.length))
+    return engines.run(xp, plan._replace(stages=stages), tasks, given, **options)

@@ -1,0 +1,48 @@
+"""The auxiliary regressions behind the tests, from sums over the rows."""
+
+import math
+from typing import NamedTuple
+
+from fastreg.core.arrays import Array, Namespace, indicator, matvec, squared_norm
+from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.least_squares import kept_columns
+from fastreg.core.precision import Precision
+from fastreg.core.wide import rounded
+
+
+class Explained(NamedTuple):
+    squares: Array
+    rank: Array
+    inflation: Array  # how much the solve magnified rounding errors
+
+
+def explain(
+    xp: Namespace, precision: Precision, gram: Array, products: Array, overlap: Array | None = None
+) -> Explained:
+    """Regress on columns with this Gram matrix, given their `products` with the response.
+
+    With `overlap`, their products with an orthonormal basis, they come after that basis. The
+    response must then be orthogonal to it, as residuals are.
+    """
+    squares = xp.linalg.diagonal(rounded(gram))
+    if overlap is not None:
+        gram = gram - overlap @ overlap.mT
+    factor = inverse_cholesky(xp, gram, xp.sqrt(squares * precision.gram_noise))
+    rank = xp.sum(indicator(xp, kept_columns(xp, factor), squares), axis=-1)
+    inflation = xp.sum(squared_norm(xp, rounded(factor).mT) * squares, axis=-1)
+    return Explained(squared_norm(xp, matvec(factor, products)), rank, inflation)
+
+
+def positive(xp: Namespace, value: Array) -> Array:
+    return xp.where(value > 0.0, value, math.nan)
+
+
+def f_test(xp: Namespace, gained: Array, df: Array, left: Array, df_left: Array) -> Array:
+    """The statistic and both degrees of freedom, on a last axis."""
+    statistic = (gained / positive(xp, df)) / (left / positive(xp, df_left))
+    return outcome(xp, statistic, df, df_left)
+
+
+def outcome(xp: Namespace, statistic: Array, *df: Array) -> Array:
+    parts = [xp.where(xp.isnan(statistic), math.nan, part)[..., None] for part in (statistic, *df)]
+    return xp.concat(parts, axis=-1)

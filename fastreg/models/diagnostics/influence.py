@@ -1,0 +1,119 @@
+"""What leaving out each row would do, in closed form.
+
+With leverage h and weighted residual e, a row leaves behind RSS₋ = RSS - e² / (1 - h). Both
+differences can cancel, so rows keep two ratios instead, from which every measure follows with no
+further subtraction: the odds h / (1 - h), and the surprise e / √((1 - h) RSS₋).
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fastreg.core.arrays import Array, Namespace, squared_norm
+from fastreg.core.least_squares import raw_spread, residual_df
+from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
+from fastreg.core.wide import WideNamespace, rounded
+from fastreg.models.diagnostics.solution import (
+    CARRIED,
+    Carried,
+    Seen,
+    as_one_row,
+    carry,
+    leverage_of,
+    positive_share,
+    residual_unit,
+    solve_then,
+    tight_rows,
+    user_scale,
+    widen_where,
+)
+from fastreg.models.linear import LinearModel
+from fastreg.models.solved import Solved
+
+_PER_FIT = ("status", "coef", "nobs", "df_resid", "directions", "level", "constant", "loadings")
+
+
+@lru_cache(maxsize=64)
+def influence_plans(model: LinearModel, predictors: int) -> tuple[Plan, Plan]:
+    """One to run by fit, and one to run by row on the first one's entries "fit.*"."""
+    sizes = model.precision, model.design.size(predictors) + 1
+    stages = solve_then(model, Prepare(model, wide=False), Prepare(model, wide=True))
+    by_fit = Plan(stages, (*_PER_FIT, *(f"fit.{name}" for name in CARRIED)), *sizes)
+    stages = Stage((Measure(model, wide=False),)), Stage((Measure(model, wide=True),), "hard")
+    per_row: tuple[str, ...] = ("basis", "resid", "odds", "surprise")
+    per_row += ("weight",) * (model.weight_type == "precision")
+    return by_fit.unrounded(), Plan(stages, per_row, *sizes)
+
+
+@dataclass(frozen=True)
+class Prepare(Step):
+    """Sum the RSS afresh, and widen a fit that nearly rests on one row."""
+
+    model: LinearModel
+    wide: bool
+
+    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
+        model, xp = self.model, WideNamespace(xp)
+        rows, solved = model.observe(xp, data), Solved.recall(xp, state, wide=self.wide)
+        seen = Seen.by(xp, model, solved, rows)
+        terms: dict[str, Array | Products] = {"rss": rows.weighted(seen.residual) * seen.residual}
+        if not self.wide:
+            error = seen.residual * residual_unit(xp, solved)
+            taken = leverage_of(xp, model, rows, seen) + as_one_row(model, rows, error * error)
+            terms["tight"] = tight_rows(xp, 1.0 - taken)
+        return terms
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        model, xp = self.model, WideNamespace(xp)
+        solved = Solved.recall(xp, state, wide=self.wide)
+        spread = raw_spread(xp, model.design, solved.factor, solved.origin[..., :-1]).mT
+        y_scale = user_scale(xp, solved)[..., -1:]
+        fields = {
+            "df_resid": residual_df(xp, solved.factor, solved.nobs),
+            "directions": spread / xp.sqrt(squared_norm(xp, spread))[..., None],
+            "level": solved.origin[..., -1:] / y_scale,
+            "constant": rounded(solved.factor)[..., 0, : int(model.design.intercept)],
+            "loadings": state["effects"] / y_scale,
+        }
+        if not self.wide:
+            fields |= widen_where(sums["tight"][..., 0] > 0.0, state)
+        return fields | carry(xp, model, solved, state, sums["rss"])
+
+
+@dataclass(frozen=True)
+class Measure(Step):
+    """One row's values. The basis comes without its constant, which the fit keeps."""
+
+    model: LinearModel
+    wide: bool
+
+    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
+        model, xp = self.model, WideNamespace(xp)
+        solved, unit = Carried.recall(xp, model.precision, state, wide=self.wide)
+        rows = model.observe(xp, data)
+        seen = Seen.by(xp, model, solved, rows)
+        leverage, error = leverage_of(xp, model, rows, seen), seen.residual * unit
+        room = -leverage + 1.0
+        left = rounded(room - as_one_row(model, rows, error * error))  # (1 - h) RSS₋ / RSS
+        room, unit, error = positive_share(xp, model.precision, room), rounded(unit), rounded(error)
+        is_pinned = xp.isnan(room)
+        left = xp.where(left > model.precision.gram_noise**2, left, 0.0)
+        surprise = error / xp.sqrt(left)
+        if model.weight_type == "precision":
+            surprise = surprise * xp.sqrt(rows.weight)
+        resid = rounded(seen.residual)
+        values = {
+            "resid": xp.where(unit == 0.0, 0.0, resid / user_scale(xp, solved)[..., None, -1:]),
+            "odds": xp.where(is_pinned, math.inf, rounded(leverage) / room),
+            "surprise": xp.where(is_pinned | (unit == 0.0), math.nan, surprise),
+        }
+        known = rows.used & ~xp.isnan(unit)
+        values = {name: xp.where(known, value, math.nan) for name, value in values.items()}
+        values["basis"] = rounded(seen.basis)[..., int(model.design.intercept) :]
+        values["hard"] = state["fit.hard"][..., None]
+        if model.weight_type == "precision":
+            values["weight"] = rows.weight
+        return values
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        return {**sums, "hard": sums["hard"][..., 0] > 0.0}

@@ -1,0 +1,155 @@
+"""The solve of `ols`, kept for passes that examine its residuals."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Stage, State, Step
+from fastreg.core.status import has_estimates
+from fastreg.core.triangle import pack, unpack_lower
+from fastreg.core.wide import Wide, WideNamespace, leading_bits, rounded, widen
+from fastreg.models.linear import LinearModel
+from fastreg.models.observations import Observations
+from fastreg.models.ols import Solve
+from fastreg.models.ols_wide import Refine, Survey, WideSolve
+from fastreg.models.solved import Solved
+
+_WIDE_PARTS = ("factor", "local", "unit")
+
+CARRIED = ("origin", "scale", "hard", *_WIDE_PARTS, *(f"{name}.low" for name in _WIDE_PARTS))
+"""What `carry` writes, under the prefix "fit.", for later plans to `Carried.recall`."""
+
+_TIGHT = 1e-2  # a remainder that is a smaller share of its whole has lost too many digits
+
+
+def solve_then(model: LinearModel, plain: Step, wide: Step) -> tuple[Stage, Stage]:
+    """Solve, and run `plain`. Where either sets "widen", solve on wide numbers and run `wide`."""
+    model = replace(model, cov_type="HC0")  # whose steps leave a `Solved` in the state
+    return (
+        Stage((_Solve(model), plain)),
+        Stage((Survey(model), _WideSolve(model), Refine(model), wide), "widen"),
+    )
+
+
+@dataclass(frozen=True)
+class _Solve(Solve):
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fields = super().finish(xp, sums, state)
+        return {**fields, **_moments(xp, sums["gram"], Solved.recall(xp, fields, wide=False))}
+
+
+@dataclass(frozen=True)
+class _WideSolve(WideSolve):
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fields, xp = super().finish(xp, sums, state), WideNamespace(xp)
+        return {**fields, **_moments(xp, sums["gram"], Solved.recall(xp, fields, wide=True))}
+
+
+def _moments(xp: Namespace, gram: Array, solved: Solved) -> dict[str, Array]:
+    """Of x and y, in the units of `solved`. The effects are the coefficients of `Seen.basis`."""
+    totals = gram[..., 0, 1:]
+    means = totals / gram[..., 0, :1]
+    scatter = gram[..., 1:-1, 1:-1] - totals[..., :-1, None] * means[..., None, :-1]
+    effects = matvec(solved.factor, gram[..., -1, -1 - solved.factor.shape[-1] : -1])
+    return {
+        "total_weight": rounded(gram[..., 0, :1]),
+        "means": rounded(means),
+        "scatter": pack(xp, rounded(scatter)),
+        "effects": rounded(effects),
+    }
+
+
+class Seen(NamedTuple):
+    """Rows (..., rows, width) as their fit sees them: unweighted, and zero where unused."""
+
+    basis: Array  # the design, made orthonormal under the weights
+    y: Array
+    residual: Array
+
+    @classmethod
+    def by(cls, xp: Namespace, model: LinearModel, solved: Solved, rows: Observations) -> "Seen":
+        columns, y, residual = solved.rows(xp, model, rows)
+        return cls(columns @ solved.factor.mT, y, residual)
+
+
+def as_one_row(model: LinearModel, rows: Observations, squares: Array) -> Array:
+    """Precision weights scale a row's squares. Frequency weights only repeat the row."""
+    return rows.weighted(squares) if model.weight_type == "precision" else squares
+
+
+def leverage_of(xp: Namespace, model: LinearModel, rows: Observations, seen: Seen) -> Array:
+    return as_one_row(model, rows, squared_norm(xp, seen.basis)[..., None])
+
+
+def positive_share(xp: Namespace, precision: Precision, share: Array) -> Array:
+    """`1 - leverage`, rounded, or NaN if it cannot be told from zero."""
+    share = rounded(share)
+    floor = precision.gram_noise if precision.result == precision.work else 1e-10
+    return xp.where(share > floor, share, math.nan)
+
+
+def tight_rows(xp: Namespace, share: Array) -> Array:
+    """A term that is positive if any of these shares needs wide numbers."""
+    return xp.astype(share < _TIGHT, share.dtype)
+
+
+def widen_where(condition: Array, state: State) -> dict[str, Array]:
+    return {"widen": state["widen"] | (condition & has_estimates(state["status"]))}
+
+
+def user_scale(xp: Namespace, solved: Solved) -> Array:
+    """What x and y were multiplied by."""
+    return xp.ones_like(solved.origin) if solved.scale is None else solved.scale
+
+
+def carry(
+    xp: Namespace, model: LinearModel, solved: Solved, state: State, rss: Array
+) -> dict[str, Array]:
+    """The solution as flat floating entries, of one form whether it is plain or wide."""
+    precision, is_exact = model.precision, solved.residual_norm[..., None] == 0.0
+    one = xp.ones_like(rss)
+    unit = xp.where(is_exact, 0.0, one / xp.sqrt(xp.where(is_exact, one, rss)))
+    unit = xp.where(has_estimates(state["status"])[..., None], unit, math.nan)
+    fields = {"origin": solved.origin, "scale": user_scale(xp, solved)}
+    fields["hard"] = xp.full_like(rounded(one), float(solved.scale is not None))
+    factor = widen(xp, solved.factor).each(lambda half: pack(xp, half))
+    for name, value in zip(_WIDE_PARTS, (factor, solved.local, unit), strict=True):
+        value = widen(xp, value)
+        high, low = value.high, value.low
+        if precision.result < precision.work:  # JAX may have no wider type to pass them in
+            high = leading_bits(xp, high, 24)
+            low = rounded(value - high)
+        fields |= {name: high, f"{name}.low": low}
+    return {f"fit.{name}": value for name, value in fields.items()}
+
+
+class Carried(NamedTuple):
+    solved: Solved
+    unit: Array  # (..., 1, 1): 1 / √RSS; zero if the fit is exact, and NaN if it failed
+
+    @classmethod
+    def recall(cls, xp: Namespace, precision: Precision, state: State, *, wide: bool) -> "Carried":
+        def number(name: str) -> Array:
+            high, low = state[f"fit.{name}"], state[f"fit.{name}.low"]
+            if name == "factor":
+                high, low = unpack_lower(xp, high), unpack_lower(xp, low)
+            if wide:
+                return Wide(xp, high, low)
+            return high + low if precision.result < precision.work else high
+
+        factor, local, unit = map(number, _WIDE_PARTS)
+        scale = state["fit.scale"] if wide else None
+        return cls(Solved(state["fit.origin"], factor, local, None, None, scale), unit[..., None])
+
+
+def residual_unit(xp: Namespace, solved: Solved) -> Array:
+    """(..., 1, 1): residuals times this have squares that sum to one."""
+    return 1.0 / nonzero(xp, solved.residual_norm)[..., None, None]
+
+
+def whiten(xp: Namespace, model: LinearModel, rows: Observations, *columns: Array) -> Array:
+    """The columns side by side, as an unweighted fit to rescaled rows would have them."""
+    joined = join(xp, [rounded(part) for part in columns])
+    return joined * xp.sqrt(rows.weight) if model.weight_type == "precision" else joined
