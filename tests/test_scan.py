@@ -190,7 +190,7 @@ def test_nine_digits(seed, engine):
 def test_a_hit_at_the_threshold_is_kept():
     X, Y, Z = problem(m=200, g=6, n=400)
     pvalue = np.sort(fr.scan(X, Y, Z).pvalue.ravel())
-    for rank in range(3, 12):
+    for rank in range(3, 14):  # on both sides of the p-value at which float32 is given up
         assert len(fr.scan(X, Y, Z, max_pvalue=pvalue[rank] * (1 + 1e-10))) == rank + 1
         assert len(fr.scan(X, Y, Z, max_pvalue=pvalue[rank] * (1 - 1e-10))) == rank
 

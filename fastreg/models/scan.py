@@ -129,13 +129,17 @@ def pair_complete(x: Projected, y: Projected) -> Pairs:
     return Pairs(x.unit @ y.unit.mT, x.norm[:, None], y.norm, amplifications)
 
 
-def pair_listed(xp: Namespace, x: Projected, y: Projected, i: Array, j: Array) -> Pairs:
-    """Candidate i[k] with response j[k], for each k."""
+def pair_listed(
+    xp: Namespace, x: Projected, y: Projected, i: Array, j: Array, product: Array
+) -> Pairs:
+    """Candidate i[k] with response j[k], for each k. A float32 `product` is not trusted."""
     across, rows = y.unit.shape
-    if i.shape[0] * max(_GATHER_COST, rows // 4) < x.unit.shape[0] * across:
+    is_rough = product.dtype != x.unit.dtype
+    if is_rough and i.shape[0] * max(_GATHER_COST, rows // 4) < x.unit.shape[0] * across:
         cosine = xp.vecdot(xp.take(x.unit, i, axis=0), xp.take(y.unit, j, axis=0))
     else:
-        cosine = xp.take(xp.reshape(x.unit @ y.unit.mT, (-1,)), i * across + j)
+        product = x.unit @ y.unit.mT if is_rough else product
+        cosine = xp.take(xp.reshape(product, (-1,)), i * across + j)
     amplifications = xp.take(x.amplification, i), xp.take(y.amplification, j)
     return Pairs(cosine, xp.take(x.norm, i), xp.take(y.norm, j), amplifications)
 

@@ -15,6 +15,7 @@ from fastreg.inputs.scan import ScanInput
 from fastreg.models.scan import is_sound_up_to, spare_rows
 from fastreg.results import tails
 
+_RARE = 3e-3  # a share of the pairs: redoing more would undo the gain from float32
 _WIDEST_SCREEN = 0.9  # a cosine: nearer to one, few vectors would be sound enough to screen
 
 
@@ -98,7 +99,8 @@ def _scan_screened(
 
     # The product is twice as fast in float32, whose rounding a lower bar makes up for.
     terms = y.values.shape[1] + 4
-    dtype = xp.float32 if 10 * terms * xp.finfo(xp.float32).eps < cosine else y.values.dtype
+    repays = hits.max_pvalue < _RARE and 10 * terms * xp.finfo(xp.float32).eps < cosine
+    dtype = xp.float32 if repays else y.values.dtype
     bar = cosine - terms * float(xp.finfo(dtype).eps)
 
     plain = is_sound_up_to(model, y.projected, cosine) & (df > 0.0)
@@ -114,10 +116,10 @@ def _scan_screened(
                 odd_x_at, odd_x = _select(scanner, x, rows, ~plain)
                 hits.add(odd_x_at[:, None], y_at, tiles.fit(odd_x, y))
                 x_at, x = _select(scanner, x, rows, plain)
-            rough = xp.abs(xp.astype(x.projected.unit, dtype, copy=False) @ rough_y.mT)
-            near = xp.nonzero(xp.reshape(rough >= bar, (-1,)))[0]
+            rough = xp.astype(x.projected.unit, dtype, copy=False) @ rough_y.mT
+            near = xp.nonzero(xp.reshape((rough >= bar) | (rough <= -bar), (-1,)))[0]
             i, j = near // len(y_at), near % len(y_at)
-            hits.add(x_at[to_host(i)], y_at[to_host(j)], tiles.fit_listed(x, y, i, j))
+            hits.add(x_at[to_host(i)], y_at[to_host(j)], tiles.fit_listed(x, y, i, j, rough))
             hits.n_tests += len(x_at) * len(y_at) - near.shape[0]
         yield rows
 

@@ -111,10 +111,12 @@ class Tiles:
             self._refit_alone(fields, candidates, y.values, *xp.nonzero(~fields["sound"]))
         return self.scanner.rounded(fields)
 
-    def fit_listed(self, x: Vectors, y: Vectors, i: Array, j: Array) -> dict[str, Array]:
+    def fit_listed(
+        self, x: Vectors, y: Vectors, i: Array, j: Array, product: Array
+    ) -> dict[str, Array]:
         """The fields of candidate i[k] with response j[k], for each k. Neither has gaps."""
         xp, model = self.scanner.xp, self.scanner.model
-        pairs = pair_listed(xp, x.projected, y.projected, i, j)
+        pairs = pair_listed(xp, x.projected, y.projected, i, j, product)
         fields = _writable(xp, estimate(xp, model, self.basis, pairs))
         self._refit_alone(fields, x.values, y.values, i[~fields["sound"]], j[~fields["sound"]])
         return self.scanner.rounded(fields)
