@@ -9,7 +9,6 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from fastreg.cli.fit.command import MODELS
 from fastreg.cli.main import main
 
 pytest.importorskip("pyarrow")
@@ -115,9 +114,14 @@ def test_a_dot_takes_the_other_columns_and_runs_none_of_their_names(fit, frame):
     np.testing.assert_allclose(table["coef"], smf.ols("y ~ x + z", frame).fit().params)
 
 
-def test_a_model_needs_only_its_line_in_the_table(fit, monkeypatch):
-    monkeypatch.setitem(MODELS, "origin", lambda f, rows: MODELS["ols"](f, rows, intercept=False))
-    assert list(fit("y ~ x", "--model origin")["term"]) == ["x"]
+def test_the_diagnostic_models(fit, frame):
+    expected = smf.ols("y ~ x", frame).fit()
+    leverage = fit("y ~ x", "--model influence")["leverage"]
+    np.testing.assert_allclose(leverage, expected.get_influence().hat_matrix_diag)
+    lagged = {f"e{lag}": expected.resid.shift(lag, fill_value=0) for lag in (1, 2)}
+    auxiliary = smf.ols("e ~ x + e1 + e2", frame.assign(e=expected.resid, **lagged)).fit()
+    checks = fit("y ~ x", "--model adequacy --lags 2")
+    assert checks["breusch_godfrey"][0] == pytest.approx(80 * auxiliary.rsquared)
 
 
 def test_the_gapminder_trends(fit, reference_data):
@@ -212,6 +216,7 @@ def test_it_reads_a_pipe_and_is_quiet_when_its_own_breaks():
         ("data.csv y~x --window 5d", "--time"),
         ("data.csv y~x --by site,plot", "repeat the flag"),
         ("data.csv y~x --date-format %d/%m", "fits no predictor"),
+        ("data.csv y~x --model influence --table fits", "--table must be one of 'rows'"),
         ("data.csv y~x --skip -1", "--skip must be at least 0"),
         ("data.csv y~x --encoding klingon", "--encoding klingon is unknown"),
         ("data.parquet y~x --skip 1", "--skip is for text files"),

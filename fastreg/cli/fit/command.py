@@ -3,18 +3,36 @@
 import argparse
 import re
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from fastreg.api.diagnostics import adequacy, influence
 from fastreg.api.linear import ols
 from fastreg.cli.console import note, printable, reason
 from fastreg.cli.files import check_destination, whole_file
 from fastreg.core.extras import require
 from fastreg.results.fit import count_statuses
 
-# Each takes a formula, a frame and the keywords below, and refuses those it cannot honour.
-MODELS: dict[str, Any] = {"ols": ols}
+
+class Model(NamedTuple):
+    """A line of the table behind `--model`.
+
+    Attributes:
+        fit: Takes a formula, a frame and keywords, and refuses those that it cannot honour.
+        implies: The `cov_type` that each of these keywords stands for, if none is given.
+    """
+
+    fit: Callable[..., Any]
+    implies: Mapping[str, str] = {}
+
+
+MODELS = {
+    "ols": Model(ols, {"lags": "HAC", "cluster": "cluster"}),
+    "influence": Model(influence),
+    "adequacy": Model(adequacy),
+}
 
 _FORMATS = ("csv", "tsv", "json", "parquet")
 _KEYWORDS = (
@@ -48,7 +66,7 @@ def add_to(commands: Any) -> None:
     add("--weights", **column, help="the weight of each row")
     add("--weight-type", choices=("precision", "frequency"), help="default: precision")
     add("--cov-type", metavar="TYPE", help="classical (default), HC0 to HC3, HAC or cluster")
-    add("--lags", **count, help="for HAC standard errors, which it implies")
+    add("--lags", **count, help="of HAC standard errors (implied), or of adequacy's serial test")
     add("--cluster", **column, help="for clustered standard errors, which it implies")
     add("--device", choices=["gpu"], help="stream the rows through the GPU")
 
@@ -63,7 +81,11 @@ def add_to(commands: Any) -> None:
     add = parser.add_argument_group("writing").add_argument
     add("-o", "--output", type=Path, metavar="OUT", help=f"a file: .{', .'.join(_FORMATS)}")
     add("--format", choices=_FORMATS, help="of OUT, or else of standard output")
-    add("--table", choices=("terms", "fits"), help="a row per term (default), or per fit")
+    add(
+        "--table",
+        choices=("terms", "fits", "rows"),
+        help="for ols, a row per term (default) or per fit",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -74,9 +96,10 @@ def run(options: argparse.Namespace) -> None:
 
     form = _output_format(options)
     fit = _fit(options, load(options))
-    wants_summary = not fit.shape and not options.table and (options.output or not form)
+    has_summary = not fit.shape and hasattr(fit, "summary")
+    wants_summary = has_summary and not options.table and (options.output or not form)
     if form or not wants_summary:
-        table = fit.to_frame(options.table or "terms")
+        table = _table(fit, options.table)
         if options.output:
             with whole_file(options.output) as stream:
                 writing.WRITERS[form](table, stream)
@@ -92,13 +115,21 @@ def run(options: argparse.Namespace) -> None:
 
 def _fit(options: argparse.Namespace, table: Any) -> Any:
     keywords = {name: value for name in _KEYWORDS if (value := vars(options)[name]) is not None}
-    for name, cov_type in (("lags", "HAC"), ("cluster", "cluster")):
+    model = MODELS[options.model]
+    for name, cov_type in model.implies.items():
         if name in keywords:
             keywords.setdefault("cov_type", cov_type)
     try:
-        return MODELS[options.model](options.formula, table, **keywords)
+        return model.fit(options.formula, table, **keywords)
     except (TypeError, ValueError) as error:
         raise ValueError(_with_flags(reason(error))) from error
+
+
+def _table(fit: Any, kind: str | None) -> Any:
+    try:
+        return fit.to_frame(kind) if kind else fit.to_frame()
+    except ValueError as error:
+        raise ValueError(reason(error).replace("kind must", "--table must")) from error
 
 
 def _with_flags(message: str) -> str:
