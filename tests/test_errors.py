@@ -1,6 +1,5 @@
 """A bad call raises at once, and says what would work."""
 
-import array_api_strict as strict
 import numpy as np
 import pytest
 from oracles import gaussian
@@ -41,13 +40,6 @@ GAPPY = np.where(np.arange(10) == 4, np.nan, Y)
         (X, Y, {"lags": 2}, ValueError, "needs cov_type='HAC'"),
         (X, Y, {"cluster": np.ones(10)}, ValueError, "needs cov_type='cluster'"),
         (X, Y, {"min_rows": 2.5}, TypeError, "min_rows must be an integer"),
-        (
-            strict.asarray(X),
-            strict.asarray(Y, device=strict.Device("device1")),
-            {},
-            TypeError,
-            "one library and device",
-        ),
     ],
 )
 def test_bad_fit(x, y, options, error, message):
@@ -81,3 +73,9 @@ def test_bad_fit(x, y, options, error, message):
 def test_bad_argument(call, message):
     with pytest.raises(ValueError, match=message):
         call(fr.ols(X, Y))
+
+
+def test_mixed_devices():
+    strict = pytest.importorskip("array_api_strict")
+    with pytest.raises(TypeError, match="one library and device"):
+        fr.ols(strict.asarray(X), strict.asarray(Y, device=strict.Device("device1")))

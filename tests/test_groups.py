@@ -8,6 +8,7 @@ import pytest
 from oracles import BASE_X, BASE_Y, assert_close, gaussian, lstsq
 
 import fastreg as fr
+from fastreg.core.arrays import to_host
 from fastreg.engines.cpu.grouping import group_rows
 
 NAN = np.nan
@@ -29,7 +30,7 @@ def test_ragged_groups_in_any_order(backend):
         assert_close([fit.coef[key], fit.stderr[key]], [alone.coef, alone.stderr])
     predicted = fit.fit.predict(backend.asarray(X), by=keys + 1)
     coef = np.vstack([fit.coef, [NAN] * 3])[keys + 1]
-    assert_close(np.asarray(predicted), coef[:, 0] + (X * coef[:, 1:]).sum(axis=1))
+    assert_close(to_host(predicted), coef[:, 0] + (X * coef[:, 1:]).sum(axis=1))
 
 
 DAY = np.datetime64("2020-01-01")

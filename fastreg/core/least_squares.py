@@ -39,7 +39,7 @@ def factorise(
 ) -> Factored:
     """Factor the Gram matrix of [1, features], dropping columns that earlier ones explain."""
     norms = xp.sqrt(xp.linalg.diagonal(rounded(gram)))
-    noise = _noise(xp, design, precision, norms, origin)
+    noise = column_noise(xp, design, precision, norms, origin)
     total_weight = gram[..., 0, 0]
     if design.intercept:
         always = xp.ones_like(norms[..., 0]) > 0.0
@@ -119,7 +119,7 @@ def is_in_range(xp: Namespace, precision: Precision, sums: Array, squares: Array
     return (squares < limit) & ((squares > 1 / limit) | ((squares == 0.0) & (sums == 0.0)))
 
 
-def _noise(
+def column_noise(
     xp: Namespace, design: Design, precision: Precision, norms: Array, origin: Array
 ) -> Array:
     """Bounds on the uncertainty in the columns [1, features], from storage and from arithmetic."""

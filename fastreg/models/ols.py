@@ -162,5 +162,5 @@ def _conclude(
     sound = sound & is_accurate(xp, model.precision, factored, solution, df)
     fields["widen"] = has_estimates(fields["status"]) & ~sound
     if model.is_robust:
-        fields |= Solved(origin, factor, solution.local, xp.sqrt(solution.rss), nobs).to_state()
+        fields |= Solved(origin, factor, solution.local, xp.sqrt(solution.rss), nobs).to_state(xp)
     return fields

@@ -108,7 +108,7 @@ class _Meat(Step):
     def _state(self, xp: Namespace, state: State) -> State:
         live = _has_errors(xp, state)
         unread = {"status": state["status"], "stderr": state["stderr"], "widen": live}
-        return unread | _recall(xp, state, live).to_state()
+        return unread | _recall(xp, state, live).to_state(xp)
 
 
 @dataclass(frozen=True)

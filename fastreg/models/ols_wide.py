@@ -77,7 +77,7 @@ class WideSolve(Step):
         factored = factorise(xp, design, precision, gram[..., :-1, :-1], origin[..., :-1])
         solution = solve(xp, design, factored, gram[..., -1, :])
         solved = Solved(origin, factored.factor, solution.local, xp.sqrt(solution.rss), nobs, scale)
-        fields = solved.to_state() | {"wide.ess": solution.ess, "wide.size": solution.size}
+        fields = solved.to_state(xp) | {"wide.ess": solution.ess, "wide.size": solution.size}
         if self.for_sharing:
             fields["norms"] = factored.norms / column_scale(xp, design, scale)
         if not design.intercept:
@@ -112,5 +112,5 @@ class Refine(Step):
         fields = report_response(xp, model, estimate, solved.scale)
         fields |= report_design(xp, model, estimate, solved.scale)
         if model.is_robust:
-            fields |= solved._replace(local=local, residual_norm=xp.sqrt(rss)).to_state()
+            fields |= solved._replace(local=local, residual_norm=xp.sqrt(rss)).to_state(xp)
         return fields

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.seams import State
+from fastreg.core.triangle import pack, unpack_lower
 from fastreg.core.wide import from_pairs, to_pairs
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
@@ -19,16 +20,18 @@ class Solved(NamedTuple):
     nobs: Array
     scale: Array | None = None  # given on wide numbers; the other fields are then in its units
 
-    def to_state(self) -> dict[str, Array]:
+    def to_state(self, xp: Namespace) -> dict[str, Array]:
         if self.scale is None:
-            return {f"solved.{name}": getattr(self, name) for name in self._fields[:-1]}
+            stored = self._replace(factor=pack(xp, self.factor))
+            return {f"solved.{name}": getattr(stored, name) for name in self._fields[:-1]}
         stored = self._replace(factor=to_pairs(self.factor), local=to_pairs(self.local))
         return {f"wide.{name}": value for name, value in stored._asdict().items()}
 
     @classmethod
     def recall(cls, xp: Namespace, state: State, *, wide: bool) -> Solved:
         if not wide:
-            return cls(*(state[f"solved.{name}"] for name in cls._fields[:-1]))
+            stored = cls(*(state[f"solved.{name}"] for name in cls._fields[:-1]))
+            return stored._replace(factor=unpack_lower(xp, stored.factor))
         stored = cls(*(state[f"wide.{name}"] for name in cls._fields))
         factor, local = from_pairs(xp, stored.factor), from_pairs(xp, stored.local)
         return stored._replace(factor=factor, local=local)

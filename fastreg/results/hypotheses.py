@@ -149,7 +149,7 @@ def _meat(fit: LinearFit) -> np.ndarray | None:
 
 
 def _needs_unknown(fit: LinearFit, matrix: np.ndarray) -> np.ndarray:
-    return np.isnan(fit.coef) @ (matrix != 0).T
+    return fit._untested @ (matrix != 0).T
 
 
 def _is_names(contrast: Any) -> bool:

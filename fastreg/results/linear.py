@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fastreg.core.wald import robust_model_wald
 from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.results import hypotheses, prediction, tails
 from fastreg.results.fit import derived
-from fastreg.results.linear_tables import fit_table, term_table
+from fastreg.results.linear_tables import STATISTICS, fit_table, term_table
 from fastreg.results.new_rows import NewRows
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.predictor import LinearPredictor
@@ -35,6 +35,10 @@ class LinearFit(LinearPredictor):
     Estimates are arrays of the input's library, device and floating type. Inference (p-values,
     intervals, tests) is float64 NumPy. Both are computed on first use.
     """
+
+    _method: ClassVar[str] = "Least squares"
+    _parameters: ClassVar[tuple[str, ...]] = ()
+    """Attributes estimated beside the coefficients. Tables show them, and criteria count them."""
 
     @derived
     def stderr(self) -> Array:
@@ -58,8 +62,7 @@ class LinearFit(LinearPredictor):
         if "meat" in self._fields:
             meat = unpack_symmetric(xp, self._fields["meat"]) * self.df_resid[..., None, None]
             other = meat @ spread
-        aliased = xp.isnan(self.coef)
-        unknown = aliased[..., :, None] | aliased[..., None, :]
+        unknown = self._untested[..., :, None] | self._untested[..., None, :]
         return xp.where(unknown, math.nan, spread.mT @ other)
 
     @derived
@@ -124,13 +127,13 @@ class LinearFit(LinearPredictor):
     @derived
     def aic(self) -> Array:
         """Akaike's criterion. As in statsmodels, and unlike in R, sigma is not counted."""
-        return -2.0 * self.loglik + 2.0 * self._rank
+        return -2.0 * self.loglik + 2.0 * (self._rank + len(self._parameters))
 
     @derived
     @differentiable
     def bic(self) -> Array:
         """Schwarz's criterion, with parameters counted as in `aic`."""
-        return -2.0 * self.loglik + self._xp.log(self.nobs) * self._rank
+        return -2.0 * self.loglik + self._xp.log(self.nobs) * (self._rank + len(self._parameters))
 
     @derived
     def pvalue(self) -> np.ndarray:
@@ -216,11 +219,23 @@ class LinearFit(LinearPredictor):
         or else polars or pyarrow; `backend` names another.
         """
         check_choice("kind", kind, ("terms", "fits"))
-        return term_table(self, level, backend) if kind == "terms" else fit_table(self, backend)
+        return (
+            term_table(self, level, backend)
+            if kind == "terms"
+            else fit_table(self, backend, (*self._parameters, *STATISTICS))
+        )
 
     def _coefficient_tails(self, *, log: bool) -> np.ndarray:
         parts = self.coef, self.stderr, self._df_test[..., None]
         return on_host(partial(tails.two_sided, log=log), *parts)
+
+    def _remarks(self) -> list[str]:
+        """What the model adds to the notes of a summary."""
+        return []
+
+    def _term_columns(self) -> dict[str, Array]:
+        """What the model adds to the table of terms, each (..., p)."""
+        return {}
 
     def _positive(self, value: Array) -> Array:
         return self._xp.where(value > 0.0, value, math.nan)
@@ -232,6 +247,14 @@ class LinearFit(LinearPredictor):
     @property
     def _kept(self) -> Array:
         return packed_diagonal(self._xp, self._fields["factor"]) != 0.0
+
+    @property
+    def _aliased(self) -> Array:
+        return ~self._kept
+
+    @property
+    def _untested(self) -> Array:
+        return self._xp.isnan(self.coef)
 
     @derived
     def _rank(self) -> Array:

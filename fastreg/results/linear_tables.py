@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastreg.core.arrays import to_host
 from fastreg.core.status import Status
+from fastreg.results.fit import Fit
 from fastreg.results.tables import Words, tidy
 
 if TYPE_CHECKING:
     from fastreg.results.linear import LinearFit
 
-_STATISTICS = [
+STATISTICS = [
     "nobs",
     "df_resid",
     "rank",
@@ -36,13 +38,12 @@ def term_table(fit: LinearFit, level: float, backend: str | None) -> Any:
         name: to_host(getattr(fit, name)) for name in ("coef", "stderr", "tvalue", "pvalue")
     }
     columns |= {"conf_low": limits[..., 0], "conf_high": limits[..., 1]}
+    columns |= {name: to_host(values) for name, values in fit._term_columns().items()}
     return tidy(fit._about, fit.shape, columns, backend, len(names))
 
 
-def fit_table(fit: LinearFit, backend: str | None) -> Any:
-    statistics: dict[str, Any] = {
-        name: to_host(getattr(fit, name))[..., None] for name in _STATISTICS
-    }
+def fit_table(fit: Fit, backend: str | None, names: Sequence[str]) -> Any:
+    statistics: dict[str, Any] = {name: to_host(getattr(fit, name))[..., None] for name in names}
     statistics["status"] = Words([status.name for status in Status], to_host(fit.status)[..., None])
     coef, columns = to_host(fit.coef), {}
     for j, name in enumerate(fit.names):

@@ -73,7 +73,7 @@ def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> A
     with on_device_of(fit.status):
         per_fit = {"origin": fit._fields["origin"], "local": fit._local}
         new = new.read(fit, with_response=residuals)
-        return _over_rows(_Predict(fit._about.design), fit, per_fit, new)
+        return over_rows(_Predict(fit._about.design), fit, per_fit, new)
 
 
 def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -> np.ndarray:
@@ -84,14 +84,14 @@ def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -
     }
     per_fit |= {"unit": fit.sigma * tails.quantile(fit._df_test, level), "df_resid": fit.df_resid}
     extra = {} if weights is None else {"weights": np.atleast_1d(weights)}
-    margin = _over_rows(_Margin(fit._about.design), fit, per_fit, new, extra)
-    centre = _over_rows(
+    margin = over_rows(_Margin(fit._about.design), fit, per_fit, new, extra)
+    centre = over_rows(
         _Predict(fit._about.design), fit, {"origin": per_fit["origin"], "local": fit._local}, new
     )
     return tails.limits(centre, margin)
 
 
-def _over_rows(
+def over_rows(
     step: Step, fit: LinearPredictor, per_fit: State, new: NewRows, per_row: State | None = None
 ) -> Array:
     """Apply a step to every pair of a fit and one of its new rows."""

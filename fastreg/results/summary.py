@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.core.status import Status
-from fastreg.results.fit import count_statuses
+from fastreg.results.fit import Fit, count_statuses
 from fastreg.results.text import number, table
 
 if TYPE_CHECKING:
@@ -27,26 +27,25 @@ class Summary(str):
 def summarise(fit: LinearFit) -> Summary:
     """For a fit on the host."""
     about = fit._about
-    method = (
-        "Least squares"
-        if about.weight_type is None
-        else f"Least squares with {about.weight_type} weights"
-    )
+    method = fit._method + (f" with {about.weight_type} weights" if about.weight_type else "")
     errors = f"HAC ({about.lags} lags)" if about.cov_type == "HAC" else about.cov_type
     if math.prod(fit.shape) == 1:
         fit = fit[(0,) * len(fit.shape)]
     body = _many(fit) if fit.shape else _one(fit)
-    source = about.source
+    return lay_out(fit, method, f"{errors} standard errors", body, [*fit._remarks(), *_notes(fit)])
+
+
+def lay_out(fit: Fit, method: str, detail: str, body: list[str], notes: list[str]) -> Summary:
+    source = fit._about.source
     subject = (
         "" if source is None or source.has_response_axis else f" for {source.response_names[0]}"
     )
-    heading = [f"{method}{subject}, {errors} standard errors", *_labels(fit)]
+    heading = [f"{method}{subject}, {detail}", *_labels(fit)]
     lines = [*heading, f"Status: {count_statuses(fit)}", "", *body]
-    notes = _notes(fit)
     return Summary("\n".join([*lines, "", *notes] if notes else lines))
 
 
-def _labels(fit: LinearFit) -> list[str]:
+def _labels(fit: Fit) -> list[str]:
     """The labels that all these fits have in common."""
     common = [labels for labels in fit._about.labels if labels.index.size == 1]
     parts = [
@@ -67,9 +66,15 @@ def _one(fit: LinearFit) -> list[str]:
         "2.5%": low,
         "97.5%": high,
     }
+    own = _parameters(fit)
     r2 = "R²" if fit._centred else "Uncentred R²"
     lines = [
-        (("Observations", fit.nobs), ("residual df", fit.df_resid), ("sigma", fit.sigma)),
+        (
+            ("Observations", fit.nobs),
+            ("residual df", fit.df_resid),
+            ("sigma", fit.sigma),
+            *own.items(),
+        ),
         ((r2, fit.r2), ("adjusted", fit.adj_r2)),
         ((f"F({number(fit.df_model)}, {number(fit._df_test)})", fit.fvalue), ("p", fit.f_pvalue)),
         (("Log-likelihood", fit.loglik), ("AIC", fit.aic), ("BIC", fit.bic)),
@@ -79,7 +84,13 @@ def _one(fit: LinearFit) -> list[str]:
 
 
 def _many(fit: LinearFit) -> list[str]:
-    series = [*np.moveaxis(fit.coef, -1, 0), fit.r2, fit.sigma, fit.nobs]
+    statistics = {**_parameters(fit), "R²": fit.r2, "sigma": fit.sigma, "nobs": fit.nobs}
+    return [overview(fit, statistics), "", "For one fit's tests, use fit[i].summary()."]
+
+
+def overview(fit: Fit, statistics: dict[str, np.ndarray]) -> str:
+    """The quartiles, over many fits, of the coefficients and of these statistics."""
+    series = [*np.moveaxis(fit.coef, -1, 0), *statistics.values()]
     known = [values[np.isfinite(values)] for values in series]
     quantiles = [
         np.quantile(v, [0, 0.25, 0.5, 0.75, 1]) if v.size else np.full(5, np.nan) for v in known
@@ -87,11 +98,11 @@ def _many(fit: LinearFit) -> list[str]:
     columns = dict(
         zip(["min", "25%", "median", "75%", "max"], np.transpose(quantiles), strict=True)
     )
-    return [
-        table([*fit.names, "R²", "sigma", "nobs"], {"fits": [v.size for v in known], **columns}),
-        "",
-        "For one fit's tests, use fit[i].summary().",
-    ]
+    return table([*fit.names, *statistics], {"fits": [v.size for v in known], **columns})
+
+
+def _parameters(fit: LinearFit) -> dict[str, np.ndarray]:
+    return {name: getattr(fit, name) for name in fit._parameters}
 
 
 def _notes(fit: LinearFit) -> list[str]:
@@ -104,7 +115,7 @@ def _notes(fit: LinearFit) -> list[str]:
 
     if about.dates:
         notes.append(f"Counted in days, dates since 1970-01-01: {', '.join(about.dates)}.")
-    if aliased := marked(~fit._kept):
+    if aliased := marked(fit._aliased):
         notes.append(f"Not estimated{where}, as earlier columns explain them: {aliased}.")
         is_coded = about.source is not None and about.source.predictors.coding is not None
         if about.design.intercept and not about.one_predictor and not is_coded:
