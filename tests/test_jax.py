@@ -39,15 +39,25 @@ def test_fit_is_returned_from_jit_and_passed_to_it():
         assert_close(jax.jit(lambda fit: fit.predict(X))(given), fit.predict(X))
 
 
-def test_fit_made_before_jax_was_imported_is_a_pytree():
+def test_numpy_fits_are_pytrees_before_jax_is_imported_and_unharmed_after():
     script = """if True:
-        import importlib.util, sys, fastreg
+        import importlib.util, sys, fastreg, numpy
         fit = fastreg.ols([0, 1, 2, 3], [1, 3, 2, 5])
         assert importlib.util.find_spec("jax") and "jax" not in sys.modules
         import jax
         assert abs(jax.jit(lambda fit: fit.rss)(fit) - 2.7) < 1e-5
+
+        fastreg.set_num_threads(2)
+        y = numpy.random.default_rng(0).standard_normal((100_000, 16))
+        jax.block_until_ready(jax.jit(fastreg.linregress)(y, y[::-1]))
+        assert fastreg.ols(None, y * 1e-310, engine="portable").coef.all()  # XLA would flush these
     """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(fr.__file__).parents[1])
+
+
+def test_jit_can_be_disabled():
+    with jax.disable_jit():
+        assert_same_fits(fr.ols(jnp.asarray(X), Y), fr.ols(X, Y))
 
 
 def test_vmap_over_any_axes():

@@ -20,6 +20,11 @@ portable_ols = partial(fr.ols, engine="portable")
 optimised_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3})
 
 
+def test_export_leaves_the_kernels_out():
+    exported = jax.export.export(jax.jit(lambda y: fr.ols(None, y).coef))(np.ones(3))
+    assert "custom_call" not in exported.mlir_module()
+
+
 def test_export_for_other_platforms():
     X, y = gaussian(4, 9, 1)
     function = jax.jit(jax.value_and_grad(lambda y, X: portable_ols(X, y).rss.sum()))

@@ -71,6 +71,11 @@ def test_vmap(mesh):
     assert_sharded(fit.coef, EXPECTED.coef, (8, 2))
 
 
+def test_uneven_shards():
+    arrays = (put(array, mesh_of(AxisType.Auto), "a") for array in (X, Y))
+    assert_close(jax.jit(lambda X, y: fr.ols(X[:15], y[:15]).coef)(*arrays), EXPECTED.coef[:15])
+
+
 def test_sharded_rows_are_brought_together(mesh):
     fit = jax.jit(fr.ols)(put(X, mesh, "a", "b"), put(Y, mesh, "a", "b"))
     assert_sharded(fit.coef, EXPECTED.coef, (8, 2))

@@ -31,6 +31,13 @@ def run(plan: Plan, rows: Rows, given: State, *, portable: bool) -> dict[str, Ar
         task = task._replace(buckets=ragged.buckets_of(host[1]), traits=tuple(rows.ranges[3:]))
         ranges = _as_operands(host, rows.length, portable=portable)
         operands = Operands(operands.columns, operands.given, *ranges)
+    if portable and all(jax.typeof(a).sharding.mesh.empty for a in jax.tree.leaves(operands)):
+        return solve(task, operands)  # unless the caller stages it, only what is needed compiles
+    return _staged(task, operands)
+
+
+@partial(jax.jit, static_argnums=0)
+def _staged(task: Task, operands: Operands) -> dict[str, Array]:
     return with_automatic_axes(partial(solve, task), operands, len(task.shape))
 
 

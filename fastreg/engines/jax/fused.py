@@ -1,8 +1,9 @@
 """Run the fused kernels on XLA's own buffers."""
 
 import sys
+import threading
 from dataclasses import fields, is_dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
@@ -17,12 +18,20 @@ from fastreg.core.seams import Plan, Rows
 from fastreg.engines import chunks
 from fastreg.engines.cpu.sweep import sweep
 from fastreg.engines.jax.task import Operands, Task
+from fastreg.engines.threads import for_each
 
 
 def serves(platform: str) -> bool:
     if platform == "cuda":
         return bool(sys.modules.get("cupy") or find_spec("cupy"))
     return platform == "cpu"
+
+
+@cache
+def start_workers(count: int) -> None:
+    """A thread that began inside a callback would flush tiny numbers to zero, as XLA's do."""
+    barrier = threading.Barrier(count)
+    for_each(lambda _: barrier.wait(), range(count))
 
 
 def run(task: Task, operands: Operands, *, platform: str) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from jax.interpreters import batching, mlir, partial_eval
 from fastreg.core.arrays import Array
 from fastreg.engines.jax import fused, portable, sharding
 from fastreg.engines.jax.task import Operands, Task
+from fastreg.engines.threads import get_num_threads
 
 _solve_p = Primitive("fastreg")
 _solve_p.multiple_results = True
@@ -35,9 +36,10 @@ def _abstract(*leaves: Any, task: Task, tree: Any) -> list[Any]:
 
 
 def _eager(*leaves: Array, task: Task, tree: Any) -> list[Array]:
-    devices = set().union(*(jnp.asarray(leaf).devices() for leaf in leaves))
-    if not task.portable or len(devices) > 1:
-        return _compiled(*leaves, task=task, tree=tree)
+    devices = set().union(*(jnp.asarray(a).devices() for a in leaves)) if task.portable else set()
+    if len(devices) != 1:
+        with jax.disable_jit(False):
+            return _compiled(*leaves, task=task, tree=tree)
     run = partial(portable.run, on_cpu=devices.pop().platform == "cpu", partitioned=False)
     return _listed(task, run(task, tree.unflatten(leaves), eager=True))
 
@@ -76,12 +78,16 @@ def _lower(context: Any, *values: Any, task: Task, tree: Any) -> Any:
     module = context.module_context
     platform, *others = module.platforms
     automatic = sharding.automatic_axes(module)
-    if task.portable or others or automatic == "some" or not fused.serves(platform):
+    must_travel = others or module.lowering_parameters.for_export
+    if task.portable or must_travel or automatic == "some" or not fused.serves(platform):
         run = partial(portable.run, on_cpu=platform == "cpu", partitioned=automatic != "none")
-    elif automatic == "all":
-        run = partial(sharding.run_on_each_shard, module=module)
     else:
-        run = partial(fused.run, platform=platform)
+        fused.start_workers(get_num_threads())
+        run = (
+            partial(sharding.run_on_each_shard, module=module)
+            if automatic == "all"
+            else partial(fused.run, platform=platform)
+        )
 
     def flat(*leaves: Array) -> list[Array]:
         return _listed(task, run(task, tree.unflatten(leaves)))

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -59,11 +59,11 @@ def with_automatic_axes(
         return solve(operands)
     sharding = NamedSharding(meshes[0], PartitionSpec(*_batch_spec(types, axes)))
     automatic = jax.sharding.auto_axes(solve, axes=meshes[0].explicit_axes, out_sharding=sharding)
-    return jax.jit(automatic)(operands)
+    return automatic(operands)
 
 
-def automatic_axes(module: Any) -> str:
-    """How many of its devices the compiler spreads a program over: "none", "some" or "all"."""
+def automatic_axes(module: Any) -> Literal["none", "some", "all"]:
+    """Over how many axes of the mesh the compiler will partition this part of a program."""
     context = module.axis_context
     if not hasattr(context, "manual_axes"):
         return "all" if context.num_devices > 1 else "none"
@@ -104,12 +104,15 @@ def run_on_each_shard(task: Task, operands: Operands, *, module: Any) -> Fields:
 
     def partition(mesh: Any, _: Any, results: Any) -> tuple[Any, ...]:
         spec = _batch_spec([result.sharding for result in results], axes)
+        spec = tuple(names if split else () for names, split in zip(spec, free, strict=True))
 
         def along(span: list[bool]) -> NamedSharding:
-            names = (spec[axis] if split else None for axis, split in enumerate(span))
+            names = (spec[axis] if split else () for axis, split in enumerate(span))
             return NamedSharding(mesh, PartitionSpec(*names))
 
-        shard = partial(call, along(free).shard_shape(task.shape))
+        # XLA pads an uneven last shard, and discards the fits of the padding.
+        counts = [math.prod(mesh.shape[name] for name in names) for names in spec]
+        shard = partial(call, tuple(-(-n // c) for n, c in zip(task.shape, counts, strict=True)))
         return mesh, shard, (along(free),) * len(types), tuple(map(along, spans))
 
     partitioned = custom_partitioning(lambda *arrays: call(task.shape, *arrays))
@@ -133,7 +136,7 @@ def _sharding_rule(arrays: list[Any], spans: list[list[bool]], operands: int) ->
     return SdyShardingRule(mappings[:operands], mappings[operands:], need_replication_factors=whole)
 
 
-def _batch_spec(shardings: Sequence[NamedSharding], axes: int) -> tuple[Any, ...]:
+def _batch_spec(shardings: Sequence[NamedSharding], axes: int) -> tuple[tuple[str, ...], ...]:
     """The mesh axes of each batch axis. Where the arrays disagree, the earlier one wins."""
     spec: list[tuple[str, ...]] = [()] * axes
     for sharding in shardings:
@@ -141,4 +144,4 @@ def _batch_spec(shardings: Sequence[NamedSharding], axes: int) -> tuple[Any, ...
             names = (names,) if isinstance(names, str) else tuple(names or ())
             if not spec[axis] and not set(names).intersection(chain(*spec)):
                 spec[axis] = names
-    return tuple(names or None for names in spec)
+    return tuple(spec)
