@@ -1,6 +1,7 @@
 """Choose a column per fit, and pivot on it, without data-dependent indices."""
 
-from fastreg.core.arrays import Array, Namespace, indicator, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator
+from fastreg.core.wide import rounded
 
 
 def first_true(xp: Namespace, flags: Array, like: Array) -> Array:
@@ -26,6 +27,8 @@ def sweep(xp: Namespace, matrix: Array, chosen: Array) -> Array:
     """
     column = picked(xp, matrix, chosen[..., None, :])
     pivot = picked(xp, column, chosen)[..., None]
-    column = xp.where(chosen, xp.where(pivot > 0.0, -1.0, xp.ones_like(pivot)), column)
+    one, sign = xp.ones_like(pivot), rounded(pivot)
+    column = xp.where(chosen, xp.where(sign > 0.0, -one, one), column)
     kept = xp.where(chosen[..., :, None] | chosen[..., None, :], 0.0, matrix)
-    return kept - column[..., :, None] * (column * (1.0 / nonzero(xp, pivot)))[..., None, :]
+    reciprocal = one / xp.where(sign == 0.0, one, pivot)
+    return kept - column[..., :, None] * (column * reciprocal)[..., None, :]

@@ -131,9 +131,10 @@ def has_sound_range(xp: Namespace, model: LinearModel, moments: Moments) -> Arra
     return xp.all(is_in_range(xp, model.precision, traces, xp.linalg.diagonal(gram)), axis=-1)
 
 
-def decay_factor(xp: Namespace, sums: State) -> Array:
-    """What scales the weights of decaying rows so that they add up to the effective sample size."""
-    return nonzero(xp, sums["decay"][..., 0]) / nonzero(xp, sums["decay"][..., 1])
+def has_constant(xp: Namespace, model: LinearModel, sums: State, anchor: Array) -> Array:
+    if model.design.intercept:
+        return xp.ones_like(anchor[..., 0]) > 0.0
+    return xp.any((sums["variation"] == 0.0) & (anchor[..., :-1] != 0.0), axis=-1)
 
 
 def _moments(
@@ -143,13 +144,10 @@ def _moments(
     counts = model.counts(sums, totals[..., 0])
     nobs = rows = counts["nobs"]
     log_weight = counts.get("log_weight", xp.zeros_like(nobs))
-    if "decay" in sums:
-        factor = decay_factor(xp, sums)
+    if "decay" in sums:  # scale it to add up to the effective sample size
+        factor = nonzero(xp, sums["decay"][..., 0]) / nonzero(xp, sums["decay"][..., 1])
         gram = gram * factor[..., None, None]
         nobs, log_weight = sums["decay"][..., 0] * factor, log_weight * factor
-    if model.design.intercept:
-        centred = xp.ones_like(nobs) > 0.0
-    else:
-        centred = xp.any((sums["variation"] == 0.0) & (anchor[..., :-1] != 0.0), axis=-1)
+    centred = has_constant(xp, model, sums, anchor)
     finite = xp.all(xp.isfinite(totals), axis=-1)
     return Moments(gram, origin, scale, nobs, log_weight, finite, rows, centred)
