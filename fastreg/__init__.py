@@ -11,6 +11,9 @@ from fastreg.results.fit import Fit
 from fastreg.results.influence import Influence
 from fastreg.results.linear import LinearFit, LineFit
 from fastreg.results.outcomes import Anova, FTest, TTest
+from fastreg.results.plots.coefficients import plot_coef, plot_path
+from fastreg.results.plots.curve import plot_fit
+from fastreg.results.plots.residuals import plot_residuals
 from fastreg.results.scan import ScanFit, ScanHits
 
 __version__ = "0.1.0"
@@ -34,6 +37,10 @@ __all__ = [
     "influence",
     "linregress",
     "ols",
+    "plot_coef",
+    "plot_fit",
+    "plot_path",
+    "plot_residuals",
     "polyfit",
     "scan",
     "set_num_threads",

@@ -9,11 +9,13 @@ import pytest
 import statsmodels.api as sm
 from backends import load
 from oracles import BASE_X, BASE_Y, gaussian
+from scipy import stats
 from statsmodels.stats import diagnostic, stattools
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import fastreg as fr
 from fastreg.core.arrays import to_host
+from fastreg.results.normality import normality_pvalue
 
 MEASURES = [
     *("fitted", "resid", "leverage", "standardized", "studentized"),
@@ -377,6 +379,24 @@ def test_summary_names_the_worst_and_the_remedy():
     assert "try: polyfit" in text
     assert "prais_winsten" in fr.adequacy(x, noise[0].cumsum()).summary()
     assert "ridge" in fr.adequacy(np.stack([x, x + noise[1] / 100], axis=-1), noise[0]).summary()
+
+
+def test_summary_raises_no_false_alarm_of_non_normality():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal(30), rng.standard_normal((20_000, 30))
+    tests = fr.adequacy(x, y)
+    assert (fr.adjust_pvalues(tests.jarque_bera.pvalue) < 0.01).sum() > 20
+    assert "No check fails" in tests.summary()
+    assert "not normal" in fr.adequacy(np.arange(500), rng.random(500)).summary()
+
+
+def test_normality_scores_match_scipy():
+    skewed = np.random.default_rng(0).standard_t(3, (50, 40))
+    tails = stats.kurtosistest(skewed, axis=1, alternative="greater").pvalue
+    expected = 4 * np.minimum(tails, stats.skewtest(skewed, axis=1).pvalue / 2)
+    tests = fr.adequacy(None, skewed, engine="portable")
+    heavy, pvalue = tests.kurtosis > 3, normality_pvalue(tests.skew, tests.kurtosis, tests.nobs)
+    np.testing.assert_allclose(pvalue[heavy], np.minimum(expected, 1)[heavy], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,9 @@ def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
         raise ValueError(f"lags must be less than the {problem.rows.length} rows, not {lags}")
     model, predictors = linear_model(problem), problem.rows.widths["x"]
     listed = _in_turn(problem)
-    designs = listed._replace(rows=Rows({"x": listed.rows.columns["x"]}))
-    ties = run_by_fit(designs, TIES_PLAN._replace(precision=model.precision))
-    fields, carried = _solve(listed, checks_plan(model, predictors), ties)
+    last = listed._replace(rows=Rows({"x": (listed.rows.columns["x"][-1][..., -1:],)}))
+    sieved = run_by_fit(last, TIES_PLAN._replace(precision=model.precision))["tied"]
+    fields, carried = _solve(listed, checks_plan(model, predictors), {"sieved": sieved})
     if problem.baselines:
         fields |= unanchored(problem, model, fields)
     given = carried | {name: fields[name] for name in ("nobs", "df_resid")}

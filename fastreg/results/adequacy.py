@@ -71,10 +71,14 @@ class Check:
 
 
 def _upper_tail(*parts: np.ndarray) -> np.ndarray:
-    from scipy.special import chdtrc
+    from scipy.special import chdtrc, erfc
 
     statistic, *df = (part.astype(np.float64) for part in parts)
-    return chdtrc(df[0], statistic) if len(df) == 1 else tails.f_tail(statistic, *df)
+    if len(df) == 2:
+        return tails.f_tail(statistic, *df)
+    single = df[0] == 1  # there, SciPy's general routine takes longer than the fit
+    general = chdtrc(np.where(single, np.nan, df[0]), statistic)
+    return np.where(single, erfc(np.sqrt(statistic / 2)), general)
 
 
 class Adequacy(Fit):
@@ -99,6 +103,16 @@ class Adequacy(Fit):
     def press(self) -> Array:
         """The sum of squared leave-one-out prediction errors. NaN if a row has leverage 1."""
         return self._fields["press"]
+
+    @property
+    def skew(self) -> Array:
+        """The residuals' skewness."""
+        return self._fields["shape"][..., 0]
+
+    @property
+    def kurtosis(self) -> Array:
+        """The residuals' kurtosis, which is 3 for a normal distribution."""
+        return self._fields["shape"][..., 1]
 
     @derived
     def condition_number(self) -> Array:
@@ -140,14 +154,14 @@ class Adequacy(Fit):
     def summary(self, level: float = 0.95) -> Summary:
         """Which checks fail, in how many fits, where worst, and what to do about it.
 
-        If every model is right, the chance of any false alarm is about `1 - level`.
+        If every model is right, the chance of any false alarm is about `1 - level`, or less.
         """
         return summarise(self._host, 1.0 - as_level(level))
 
     def to_frame(self, kind: Literal["fits"] = "fits", *, backend: str | None = None) -> Any:
         """A table with a row per fit, in the library that `fit.to_frame` uses."""
         check_choice("kind", kind, ("fits",))
-        names = ("nobs", "durbin_watson", "condition_number", "press")
+        names = ("nobs", "durbin_watson", "condition_number", "press", "skew", "kurtosis")
         values = {name: getattr(self, name) for name in names}
         for name in TESTS:
             check = getattr(self, name)

@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.core.status import Status
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.fit import count_statuses
+from fastreg.results.normality import normality_pvalue
 from fastreg.results.summary import Summary
 from fastreg.results.text import number, table
 
@@ -42,6 +43,9 @@ def summarise(checks: Adequacy, alpha: float) -> Summary:
     tests = [getattr(checks, name) for name in TESTS]
     statistic = np.stack([np.ravel(test.statistic) for test in tests])
     pvalue = np.stack([np.ravel(test.pvalue) for test in tests])
+    reported = pvalue.copy()
+    normality = normality_pvalue(checks.skew, checks.kurtosis, checks.nobs)
+    pvalue[list(TESTS).index("jarque_bera")] = np.ravel(normality)
     adjusted = adjust_pvalues(pvalue.ravel()).reshape(pvalue.shape)
     # A column that was dropped is collinear without limit.
     vif = np.ravel(np.fmax.reduce(checks.vif, axis=-1, initial=math.nan))
@@ -55,7 +59,7 @@ def summarise(checks: Adequacy, alpha: float) -> Summary:
         "",
     ]
     if count == 1:
-        columns = {"statistic": statistic[:, 0], "p": pvalue[:, 0], "adjusted p": adjusted[:, 0]}
+        columns = {"statistic": statistic[:, 0], "p": reported[:, 0], "adjusted p": adjusted[:, 0]}
         others = {
             name: getattr(checks, name) for name in ("durbin_watson", "condition_number", "press")
         }
@@ -68,7 +72,8 @@ def summarise(checks: Adequacy, alpha: float) -> Summary:
     lines += [
         "",
         f"Tests fail at a false discovery rate of {100 * alpha:.3g}% over all "
-        f"{np.count_nonzero(~np.isnan(pvalue)):,}; a vif fails above {_MAX_VIF}.",
+        f"{np.count_nonzero(~np.isnan(pvalue)):,} of them; a vif fails above {_MAX_VIF}.",
+        "Normality is judged by small-sample tests of the skewness and kurtosis in jarque_bera.",
     ]
 
     for i, (name, fault) in enumerate([*TESTS.items(), ("vif", _COLLINEAR)]):

@@ -6,12 +6,12 @@ from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, join, nonnegative, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
-from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
+from fastreg.core.seams import Data, Plan, Products, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack, packed_diagonal, unpack_symmetric
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.diagnostics.auxiliary import explain, f_test, outcome, positive
-from fastreg.models.diagnostics.replicates import LackOfFit, before_lack_of_fit
+from fastreg.models.diagnostics.replicates import before_lack_of_fit, lack_of_fit_stages
 from fastreg.models.diagnostics.solution import (
     CARRIED,
     Seen,
@@ -31,18 +31,17 @@ from fastreg.models.solved import Solved
 
 _RESULTS = (
     *("status", "coef", "nobs", "df_resid", "press", "vif", "gram", "inverse_gram"),
-    *("breusch_pagan", "jarque_bera", "reset", "lack_of_fit"),
+    *("breusch_pagan", "jarque_bera", "shape", "reset", "lack_of_fit"),
     *(f"fit.{name}" for name in CARRIED),
 )
 
 
 @lru_cache(maxsize=64)
 def checks_plan(model: LinearModel, predictors: int) -> Plan:
-    """It is given the result of `TIES_PLAN`."""
+    """It is given the result of `TIES_PLAN`, as "sieved"."""
     stages = solve_then(model, Checks(model, wide=False), Checks(model, wide=True))
-    replicated = Stage((LackOfFit(model),), "tied")
     width = model.design.size(predictors) + 1
-    return Plan((*stages, replicated), _RESULTS, model.precision, width).unrounded()
+    return Plan((*stages, *lack_of_fit_stages(model)), _RESULTS, model.precision, width).unrounded()
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class Checks(Step):
         breusch_pagan, inflation = self._breusch_pagan(xp, sums, solved.nobs, solved.nobs - df)
         tests = {
             "breusch_pagan": breusch_pagan,
-            "jarque_bera": _jarque_bera(xp, sums, solved.nobs),
+            **_normality(xp, sums, solved.nobs),
             "reset": f_test(xp, rounded(gain.squares), gain.rank, left, df - gain.rank),
         }
         fields = {name: xp.where(norm[..., None] > 0.0, t, math.nan) for name, t in tests.items()}
@@ -182,7 +181,7 @@ class Checks(Step):
         }
 
 
-def _jarque_bera(xp: Namespace, sums: State, nobs: Array) -> Array:
+def _normality(xp: Namespace, sums: State, nobs: Array) -> dict[str, Array]:
     mean = rounded(sums["sum"])[..., 0] / nobs
     square, cube, fourth = (rounded(sums["moments"])[..., 0, i] / nobs for i in range(3))
     variance = square - mean * mean
@@ -190,4 +189,7 @@ def _jarque_bera(xp: Namespace, sums: State, nobs: Array) -> Array:
     fourth = fourth - mean * (4.0 * cube - mean * (6.0 * square - 3.0 * mean * mean))
     skew, excess = third / variance / xp.sqrt(variance), fourth / variance / variance - 3.0
     statistic = nobs * (skew * skew / 6.0 + excess * excess / 24.0)
-    return outcome(xp, statistic, xp.full_like(nobs, 2.0))
+    return {
+        "jarque_bera": outcome(xp, statistic, xp.full_like(nobs, 2.0)),
+        "shape": join(xp, [skew[..., None], excess[..., None] + 3.0]),
+    }

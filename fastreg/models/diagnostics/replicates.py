@@ -3,16 +3,21 @@
 import math
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, nonnegative, nonzero
-from fastreg.core.pooling import cluster_sums
+from fastreg.core.arrays import Array, Namespace, indicator, nonnegative, nonzero
 from fastreg.core.seams import Data, Plan, Stage, State, Step
 from fastreg.models.diagnostics.auxiliary import f_test, outcome
+from fastreg.models.diagnostics.reordering import (
+    column_major,
+    marked_first,
+    marked_so_far,
+    take_along,
+)
 from fastreg.models.linear import LinearModel
 
 
 @dataclass(frozen=True)
 class FindTies(Step):
-    """Whether a fit may have replicates. One plain sort clears most continuous data."""
+    """Set "tied" where two rows have the same sum of predictors, as replicates must."""
 
     whole_fit = True
 
@@ -28,17 +33,22 @@ class FindTies(Step):
         return {"ties": indicator(xp, tied, x)[..., None, None]}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        return {"may_tie": sums["ties"][..., 0] > 0.0}
+        return {"tied": sums["ties"][..., 0] > 0.0}
 
 
-TIES_PLAN = Plan((Stage((FindTies(),)),), ("may_tie",))
-"""It reads only the column "x", so a shared design is sorted once."""
+TIES_PLAN = Plan((Stage((FindTies(),)),), ("tied",))
+"""A first sieve, for a single predictor: that clears continuous data, and a shared design once."""
+
+
+def lack_of_fit_stages(model: LinearModel) -> tuple[Stage, ...]:
+    sieve = () if model.weight_type == "frequency" else (Stage((FindTies(),), "tied"),)
+    return *sieve, Stage((LackOfFit(model),), "tied")
 
 
 def before_lack_of_fit(xp: Namespace, model: LinearModel, state: State) -> dict[str, Array]:
-    """No test, and "tied" for the fits that `LackOfFit` should then see."""
+    """No test yet, and "tied" for the fits that those stages should see."""
     norm = state["residual_norm"]
-    tied = state["may_tie"] | (model.weight_type == "frequency")
+    tied = state["sieved"] | (model.weight_type == "frequency")
     untested = outcome(xp, *[xp.full_like(norm, math.nan)] * 3)
     return {"tied": tied & (norm > 0.0), "lack_of_fit": untested}
 
@@ -51,23 +61,29 @@ class LackOfFit(Step):
     model: LinearModel
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
-        rows = self.model.observe(xp, data)
-        weight = rows.one(xp) if rows.weight is None else rows.weight
-        table = rows.masked(xp, join(xp, [rows.x, rows.one(xp), rows.y, weight]))
-        for j in range(rows.x.shape[-1] + 1):
-            table = take_rows(xp, table, xp.argsort(table[..., j : j + 1], axis=-2, stable=True))
-        keys, y, weight = table[..., :-2], table[..., -2:-1], table[..., -1:]
-        differs = xp.any(keys[..., 1:, :] != keys[..., :-1, :], axis=-1)[..., None]
-        starts = xp.concat([xp.ones_like(y[..., :1, :], dtype=xp.bool), differs], axis=-2)
-        cell = xp.cumulative_sum(xp.astype(starts, xp.int32), axis=-2) - 1
+        rows = self.model.observe(xp, column_major(xp, data))
+        used, one = rows.used[..., 0], rows.one(xp)[..., 0]
+        columns = [xp.where(used, rows.x[..., j], 0.0) for j in range(rows.x.shape[-1])]
+        order = xp.argsort(xp.where(used, _blend(xp, columns, one), math.inf), stable=False)
+        y = take_along(xp, xp.where(used, rows.y[..., 0], 0.0), order)
+        weight = take_along(xp, one if rows.weight is None else rows.weight[..., 0], order)
+        differs, edge = weight[..., 1:] == 0.0, xp.ones_like(used[..., :1])
+        for column in columns:
+            ranked = take_along(xp, column, order)
+            differs = differs | (ranked[..., 1:] != ranked[..., :-1])
+        starts, ends = xp.concat([edge, differs], axis=-1), xp.concat([differs, edge], axis=-1)
+        first = take_along(xp, marked_first(xp, starts), marked_so_far(xp, starts) - 1)
+
+        def cell_so_far(values: Array) -> Array:
+            totals = xp.cumulative_sum(values, axis=-1)
+            return totals - take_along(xp, totals - values, first)
 
         # Measured from each cell's first row, the scatter loses nothing to the size of y.
-        first = take_rows(xp, marked_first(xp, starts), cell)
-        moves = (y - take_rows(xp, y, first)) / nonzero(xp, state["residual_norm"])[..., None, None]
-        totals = cluster_sums(xp, join(xp, [weight, weight * moves]), cell)
-        between = totals[..., 1:] ** 2 / xp.where(totals[..., :1] > 0.0, totals[..., :1], math.inf)
-        cells = indicator(xp, starts & (weight > 0.0), y)
-        return {"pure": weight * moves * moves - between, "cells": cells}
+        moves = (y - take_along(xp, y, first)) / nonzero(xp, state["residual_norm"])[..., None]
+        closes = ends & (weight > 0.0)
+        between = cell_so_far(weight * moves) ** 2 / xp.where(closes, cell_so_far(weight), math.inf)
+        pure = weight * moves * moves - between
+        return {"pure": pure[..., None], "cells": indicator(xp, closes, y)[..., None]}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         pure, df = nonnegative(xp, sums["pure"][..., 0]), state["nobs"] - sums["cells"][..., 0]
@@ -75,10 +91,14 @@ class LackOfFit(Step):
         return {"lack_of_fit": f_test(xp, misfit, state["df_resid"] - df, pure, df)}
 
 
-def marked_first(xp: Namespace, marked: Array) -> Array:
-    """The order of rows (..., rows, 1) that brings the marked ones to the front, in turn."""
-    return xp.argsort(xp.astype(~marked, xp.int8), axis=-2, stable=True)
+def _blend(xp: Namespace, columns: list[Array], one: Array) -> Array:
+    """A number per row that brings equal rows together, in one sort instead of one per column.
 
-
-def take_rows(xp: Namespace, values: Array, order: Array) -> Array:
-    return xp.take_along_axis(*xp.broadcast_arrays(values, order), axis=-2)
+    Unequal rows that happened to share it could only split a cell, and the test would still hold.
+    """
+    key, count = xp.zeros_like(one), xp.sum(one, axis=-1, keepdims=True)
+    for j, column in enumerate(columns):
+        moves = (column - xp.sum(column, axis=-1, keepdims=True) / count) * one
+        spread = nonzero(xp, xp.sum(xp.abs(moves), axis=-1, keepdims=True))
+        key = key + moves / (spread * (j + math.pi))
+    return key

@@ -13,7 +13,12 @@ from fastreg.core.arrays import Array, Namespace, indicator, join
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.diagnostics.auxiliary import explain, outcome
-from fastreg.models.diagnostics.replicates import marked_first, take_rows
+from fastreg.models.diagnostics.reordering import (
+    column_major,
+    marked_first,
+    marked_so_far,
+    take_along,
+)
 from fastreg.models.diagnostics.solution import Carried, Seen, whiten
 from fastreg.models.linear import LinearModel
 
@@ -93,21 +98,22 @@ class Neighbours(_Serial):
 
 @dataclass(frozen=True)
 class ClosedUp(_Serial):
-    """Any lags, on the used rows moved together."""
+    """Any lags, counted in used rows."""
 
     whole_fit = True
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         earlier, later = _sides(data)
         whole = {n: xp.concat([earlier[n][..., :1, :], later[n]], axis=-2) for n in later}
-        used, values = self.whitened(xp, whole, state)
-        order = marked_first(xp, used)
-        used, values = take_rows(xp, used, order), take_rows(xp, values, order)
-        error, count = values[..., :1], max(values.shape[-2] - 1, 0)
-        padded = xp.concat([xp.zeros_like(error), error], axis=-2)
-        starts = [max(error.shape[-2] - lag, 0) for lag in range(self.lags)]
-        lagged = join(xp, [padded[..., start : start + count, :] for start in starts])
-        return self.terms(xp, used[..., 1:, :], values[..., 1:, :], lagged)
+        used, values = self.whitened(xp, column_major(xp, whole), state)
+        closed_up = take_along(xp, values[..., 0], marked_first(xp, used[..., 0]))
+        place = marked_so_far(xp, used[..., 0]) - 1
+        lagged = []
+        for lag in range(1, self.lags + 1):
+            exists = place >= lag
+            found = take_along(xp, closed_up, xp.where(exists, place - lag, 0))
+            lagged.append(xp.where(exists, found, 0.0))
+        return self.terms(xp, used & (place > 0)[..., None], values, xp.stack(lagged, axis=-1))
 
 
 def _sides(data: Data) -> tuple[Data, Data]:
