@@ -40,8 +40,8 @@ def members(rows, window=None, gap=0, by=None, time=None, min_rows=None):
     return held
 
 
-def assert_as_fresh(fit, X, y, held, model=fr.ols, **options):
-    fresh = model(X, np.where(held, y[..., None, :], np.nan), **options)
+def assert_as_fresh(fit, X, y, held, **options):
+    fresh = fr.ols(X, np.where(held, y[..., None, :], np.nan), **options)
     fitted = fresh.status <= fr.Status.RANK_DEFICIENT
     assert fitted.any()
     np.testing.assert_array_equal(fit.status, fresh.status)
@@ -115,6 +115,17 @@ def test_options_of_the_model(options, engine):
     options = options | {"weights": np.random.default_rng(0).integers(4, size=300)}
     fit = fr.ols(X, y, window=60, engine=engine, **options)
     assert_as_fresh(fit, X, y, members(300, 60), **options)
+
+
+def test_frame_with_a_missing_time():
+    X, y = series(120)
+    days, by = np.random.default_rng(0).permutation(120).astype("M8[D]"), np.arange(120) % 2
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "firm": by, "day": days})
+    frame.loc[119, "day"] = pd.NaT
+    fit = fr.ols("y ~ a + b", frame, by="firm", time="day", window="50d")
+    held = members(119, 50 * DAY, by=by[:119], time=days[:119])
+    assert_as_fresh(fit[:119], X[:119], y[:119], held)
+    assert not fit.ok[119]
 
 
 def test_many_predictors():

@@ -42,6 +42,13 @@ def test_cuda(layout, engine):
         assert_close(to_host(fit.stderr), expected.stderr, rtol=1e-8)
 
 
+def test_host_arrays_through_the_gpu():
+    X, y = two_series(300)
+    with emulator.installed():
+        coef = fr.ols(X, y, window=100, device="gpu").coef
+    assert_close(coef, fr.ols(X, y, window=100).coef)
+
+
 @pytest.mark.parametrize(
     "layout",
     [{"window": "300d", "by": KEYS[:60], "time": DAYS[:60]}, {"halflife": 4, "gap": 1}],
