@@ -81,3 +81,10 @@ def test_old_outlier_fades_and_a_trend_stays_exact(engine):
     fit = fr.linregress(x, y, halflife=3, engine=engine)
     np.testing.assert_array_equal(fit.slope[400:], 3)
     np.testing.assert_array_equal(fit.stderr[400:], 0)
+
+
+def test_nanoseconds_long_after_the_first_row():
+    time = np.datetime64("2020-01-01", "ns") + np.arange(500) * np.timedelta64(7, "ns")
+    time[0] = np.datetime64("1990-01-01")
+    fit = fr.ols(X, Y, halflife="70ns", time=time)
+    assert_close(fit.coef[1:], fr.ols(X[1:], Y[1:], halflife=10).coef, rtol=1e-8)

@@ -153,9 +153,11 @@ def decaying_ranges(
     newest = np.maximum(stop - 1, line.each_row(line.firsts))
     start = np.clip(line.within(elapsed, span * horizon)[0][newest], start, stop)
 
-    era, rest = np.divmod(elapsed.astype(np.float64), float(span * period))
+    ticks = span * period  # as an integer if it can be: floats would round old nanoseconds
+    era, rest = np.divmod(elapsed, int(ticks) if ticks % 1 == 0 and ticks < 2**63 else float(ticks))
     # Eras beyond the horizon never meet. Closing such gaps keeps the numbers exact in float32.
-    era = np.cumsum(np.minimum(np.abs(np.diff(era, prepend=0.0)), horizon // period + 2))
+    steps = np.abs(np.diff(era, prepend=era[:1]), dtype=np.float64)
+    era = np.cumsum(np.minimum(steps, horizon // period + 2))
     clock = Clock(*map(line.in_input_order, (era, rest / float(span), era[newest])))
     order = np.arange(line.count)[::-1].copy() if line.order is None else line.order[::-1].copy()
     start, length = map(line.in_input_order, (line.count - stop, stop - start))
