@@ -1,7 +1,9 @@
 """Inside `jax.jit`, against a batched Cholesky solve on a design that already has its constant."""
 
+import runpy
 import time
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -79,3 +81,24 @@ def test_first_call_at_16_predictors(note, function):
     began = time.perf_counter()
     jax.block_until_ready(jax.jit(function)(X, y))
     note(f"{time.perf_counter() - began:.2f} s")
+
+
+@pytest.mark.parametrize(
+    ("spread", "offset", "noise"),
+    [(None, 0, 1), (None, 1e3, 1), (1e-1, 0, 1), (1e-2, 0, 1), (1e-4, 0, 1), (None, 0, 1e-4)],
+)
+def test_digits_without_x64(note, spread, offset, noise):
+    """With `spread`, the predictors differ from each other by only so much."""
+    exact_fit = runpy.run_path(str(Path(__file__).parents[1] / "tests/oracles.py"))["exact_fit"]
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((10, 24, 3))
+    X = np.float32(offset + (X if spread is None else X[..., :1] + spread * X))
+    y = np.float32(3 + X @ [1, -2, 0.5] + noise * rng.standard_normal((10, 24)))
+    exact = map(exact_fit, np.float64(with_constant(X)), np.float64(y))
+    coef, stderr = map(np.array, zip(*exact, strict=True))
+    for engine in ("auto", "portable"):
+        with jax.enable_x64(False):
+            found = jax.device_get(estimates(jax.device_put(X), y, engine=engine))
+        errors = (found[0] - coef) / np.maximum(abs(coef), stderr), found[1] / stderr - 1
+        coef_digits, stderr_digits = (-np.log10(abs(error).max()) for error in errors)
+        note(f"{engine}: coef {coef_digits:.1f}, stderr {stderr_digits:.1f}")

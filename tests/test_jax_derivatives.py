@@ -99,8 +99,9 @@ def test_unused_results_cost_no_work():
         gradient = jax.grad(lambda X, y: getattr(fr.ols(X, y), field).sum())
         return jax.jit(gradient).lower(*gaussian(5, 7, 2)).as_text()
 
-    assert "dot_general" not in program("coef")
-    assert "dot_general" in program("stderr")
+    orthonormal_rows = "5x7x3xf64"
+    assert orthonormal_rows not in program("coef")
+    assert orthonormal_rows in program("stderr")
 
 
 def test_pvalue_selects_fits_but_has_no_derivative():

@@ -29,7 +29,7 @@ from fastreg.models.linear import LinearModel
 from fastreg.models.sandwich import sandwich_steps
 from fastreg.models.solved import Solved
 
-_FEW_COLUMNS = 8
+_FEW_COLUMNS = 5
 
 
 def ols_derivative(model: LinearModel) -> Derivative:
@@ -55,13 +55,13 @@ class _Solution(Step):
         for run in _runs(seen.x.shape[-1]):
             features.append(design.features(xp, seen.masked(xp, seen.x[run] - origin[run])))
             own = slopes[run] if design.degree == 1 else slopes
-            residual = residual - xp.sum(features[-1] * own, axis=-1)[..., None]
+            residual = residual - features[-1] @ own.mT
         weighted = seen.weighted(residual)
         columns = design.columns(xp, seen.measured(xp, solved.origin).x, one)
         basis = columns @ solved.factor.mT
         return model.tallies(xp, seen) | {
+            **{f"score.{i}": Products(weighted, part) for i, part in enumerate(features)},
             "constant_score": weighted,
-            "score": join(xp, [weighted * part for part in features]),
             "rss": weighted * residual,
             "gram": Products(seen.weighted(basis), basis),
             "weight": seen.weighted(one),
@@ -72,7 +72,8 @@ class _Solution(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         design, fitted = self.model.design, has_estimates(state["status"])
         solved = _recall(xp, state, fitted)
-        factor, score = solved.factor, sums["score"]
+        factor, runs = solved.factor, range(len(_runs(state["origin"].shape[-1])))
+        score = join(xp, [sums[f"score.{i}"][..., 0, :] for i in runs])
         if design.intercept:
             score = join(xp, [sums["constant_score"], score])
         effects = xp.sum(factor * score[..., None, :], axis=-1)
