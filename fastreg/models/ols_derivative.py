@@ -46,7 +46,7 @@ class _Solution(Step):
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         model, design, fitted = self.model, self.model.design, has_estimates(state["status"])
         solved = _recall(xp, state, fitted)
-        seen = model.observe(xp, _only(data, fitted))
+        seen = model.observe(xp, live_rows(data, fitted))
         one, local = seen.one(xp), solved.local[..., None, :]
         response = seen.masked(xp, seen.y - local[..., :1] if design.intercept else seen.y)
         slopes, origin = local[..., int(design.intercept) :], solved.origin[..., None, :-1]
@@ -88,8 +88,8 @@ class _Solution(Step):
             "coef": design.to_raw(xp, local, solved.origin[..., :-1]),
             "local": local[..., : design.moved],
             "factor": pack(xp, -(lower * sums["gram"]) @ factor),
-            "residual_norm": _root(xp, rss, state["residual_norm"]),
-            "explained_norm": _root(xp, tss - rss, state["explained_norm"]),
+            "residual_norm": root_stand_in(xp, rss, state["residual_norm"]),
+            "explained_norm": root_stand_in(xp, tss - rss, state["explained_norm"]),
         }
 
 
@@ -100,7 +100,9 @@ class _Meat(Step):
     sandwich: Step
 
     def row(self, xp: Namespace, data: Data, state: State) -> State:
-        return self.sandwich.row(xp, _only(data, _has_errors(xp, state)), self._state(xp, state))
+        return self.sandwich.row(
+            xp, live_rows(data, _has_errors(xp, state)), self._state(xp, state)
+        )
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         fields = self.sandwich.finish(xp, sums, self._state(xp, state))
@@ -121,7 +123,7 @@ class _StandardErrors(Step):
         solved = _recall(xp, state, live)
         spread = raw_spread(xp, self.model.design, solved.factor, solved.origin[..., :-1])
         if self.model.is_robust:
-            meat = unpack_symmetric(xp, _finite(xp, state["meat"], live[..., None]))
+            meat = unpack_symmetric(xp, finite_or_zero(xp, state["meat"], live[..., None]))
             variance = xp.sum(spread * (meat @ spread), axis=-2)
         else:
             df = residual_df(xp, solved.factor, solved.nobs)
@@ -137,11 +139,11 @@ def _recall(xp: Namespace, state: State, live: Array) -> Solved:
     local = join(xp, [moved, state["coef"][..., moved.shape[-1] :]])
     origin = join(xp, [state["origin"], xp.zeros_like(local[..., :1])])  # y's is in `local`
     return Solved(
-        _finite(xp, origin, per_column),
-        unpack_lower(xp, _finite(xp, state["factor"], per_column)),
-        _finite(xp, local, per_column),
-        _finite(xp, state["residual_norm"], live),
-        _finite(xp, state["nobs"], live),
+        finite_or_zero(xp, origin, per_column),
+        unpack_lower(xp, finite_or_zero(xp, state["factor"], per_column)),
+        finite_or_zero(xp, local, per_column),
+        finite_or_zero(xp, state["residual_norm"], live),
+        finite_or_zero(xp, state["nobs"], live),
     )
 
 
@@ -156,17 +158,17 @@ def _has_errors(xp: Namespace, state: State) -> Array:
     return xp.any(xp.isfinite(state["stderr"]), axis=-1)
 
 
-def _only(data: Data, live: Array) -> Data:
+def live_rows(data: Data, live: Array) -> Data:
     """The rows of the `live` fits."""
     present = live[..., None, None]
     return {**data, "present": data["present"] & present if "present" in data else present}
 
 
-def _finite(xp: Namespace, value: Array, live: Array) -> Array:
+def finite_or_zero(xp: Namespace, value: Array, live: Array) -> Array:
     return xp.where(live & xp.isfinite(value), value, 0.0)
 
 
-def _root(xp: Namespace, square: Array, root: Array) -> Array:
+def root_stand_in(xp: Namespace, square: Array, root: Array) -> Array:
     """Stands in for `root`, the square root of `square`. At its kink the derivative is zero."""
     positive = root > 0.0
     return xp.where(positive, square, 0.0) / xp.where(positive, 2.0 * root, 1.0)
