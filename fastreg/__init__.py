@@ -2,6 +2,7 @@
 
 from fastreg.api.diagnostics import adequacy, influence
 from fastreg.api.linear import linregress, ols, polyfit
+from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
 from fastreg.api.scan import scan
 from fastreg.core.status import Status
 from fastreg.engines.threads import get_num_threads, set_num_threads
@@ -15,6 +16,7 @@ from fastreg.results.plots.coefficients import plot_coef, plot_path
 from fastreg.results.plots.curve import plot_fit
 from fastreg.results.plots.residuals import plot_residuals
 from fastreg.results.scan import ScanFit, ScanHits
+from fastreg.results.shrunken import ComponentFit, PenalisedFit
 
 __version__ = "0.1.0"
 
@@ -22,26 +24,33 @@ __all__ = [
     "Adequacy",
     "Anova",
     "Check",
+    "ComponentFit",
     "FTest",
     "Fit",
     "Influence",
     "LineFit",
     "LinearFit",
+    "PenalisedFit",
     "ScanFit",
     "ScanHits",
     "Status",
     "TTest",
     "adequacy",
     "adjust_pvalues",
+    "elastic_net",
     "get_num_threads",
     "influence",
+    "lasso",
     "linregress",
     "ols",
+    "pcr",
     "plot_coef",
     "plot_fit",
     "plot_path",
     "plot_residuals",
+    "pls",
     "polyfit",
+    "ridge",
     "scan",
     "set_num_threads",
 ]

@@ -77,6 +77,8 @@ class SymbolicNamespace:
         return np.concat(arrays, axis=axis).view(Symbols)
 
     def where(self, condition: Symbols, x: Any, y: Any) -> Symbols:
+        if any(isinstance(a, Symbols) and a.size and a.flat[0].is_boolean for a in (x, y)):
+            return (condition & x) | (~condition & y)
         return _elementwise(partial(self.graph.apply, "where"), condition, x, y)
 
     def isnan(self, x: Symbols) -> Symbols:

@@ -1,0 +1,72 @@
+"""Choose ridge's alpha by generalised cross-validation: the least RSS / (n - df)²."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonnegative, nonzero
+from fastreg.core.moments import Moments
+from fastreg.core.pivoting import first_largest, picked
+from fastreg.core.seams import State
+from fastreg.models.moments import Solver
+from fastreg.models.shrinkage import Centred
+from fastreg.models.spectrum import Spectrum, trace_of
+
+_BELOW, _ABOVE = 1e-9, 1e6  # the range of the search, from the least and the largest eigenvalue
+_GRID_HALVINGS, _BISECTIONS = 6, 10
+
+
+class _Criterion(NamedTuple):
+    """Each field is (..., 1, width), to meet alphas (..., count)."""
+
+    values: Array  # the eigenvalues, with one for any zero
+    real: Array  # one where they are not zero
+    gains: Array  # what least squares explains along each eigenvector
+    rss: Array  # of least squares
+    df_resid: Array
+
+    def at(self, xp: Namespace, alpha: Array) -> tuple[Array, Array]:
+        """The criterion, and something with the sign and the root of its slope."""
+        inverse = 1.0 / (self.values + alpha[..., None])
+        lost = self.real * alpha[..., None] * inverse
+        rate = lost * self.values * inverse
+        rss = self.rss + xp.sum(self.gains * lost * lost, axis=-1)
+        df = self.df_resid + xp.sum(lost, axis=-1)
+        slope = xp.sum(self.gains * lost * rate, axis=-1) * df - rss * xp.sum(rate, axis=-1)
+        return rss / nonzero(xp, df * df), slope
+
+
+@dataclass(frozen=True)
+class ChooseByGcv(Solver):
+    """Writes "penalty", from a stored `Spectrum`. A grid comes first, as minima can be several."""
+
+    def solve(self, xp: Namespace, moments: Moments, state: State) -> State:
+        centred = Centred.of(xp, self.model, moments)
+        criterion = self._criterion(xp, moments, centred, Spectrum.recall(xp, state))
+        alpha = _BELOW * xp.min(criterion.values, axis=-1)
+        ratio = _ABOVE / alpha  # the eigenvalues add up to one
+        for _ in range(_GRID_HALVINGS):
+            ratio = xp.sqrt(ratio)
+            alpha = join(xp, [alpha, alpha * ratio])
+        alpha = picked(xp, alpha, first_largest(xp, -criterion.at(xp, alpha)[0]))[..., None]
+
+        for _ in range(_BISECTIONS):
+            ratio = xp.sqrt(ratio)
+            alpha = alpha * xp.where(criterion.at(xp, alpha)[1] < 0.0, ratio, 1.0 / ratio)
+        low, high = alpha / ratio, alpha * ratio
+        falling, rising = criterion.at(xp, low)[1], criterion.at(xp, high)[1]
+        secant = low + (high - low) * (falling / nonzero(xp, falling - rising))
+        alpha = xp.where((falling < 0.0) & (rising > 0.0), secant, alpha)
+        return {"penalty": alpha[..., 0] * trace_of(xp, centred.gram)}
+
+    def _criterion(
+        self, xp: Namespace, moments: Moments, centred: Centred, spectrum: Spectrum
+    ) -> _Criterion:
+        """With the trace of the Gram matrix, and the sum of squares of y, as units."""
+        unit = xp.sqrt(trace_of(xp, centred.gram)) * xp.sqrt(nonzero(xp, centred.squares))
+        effects = matvec(spectrum.vectors, centred.products / unit[..., None])
+        real, values = indicator(xp, spectrum.values > 0.0, effects), nonzero(xp, spectrum.values)
+        gains = real * effects * effects / values
+        df = moments.nobs - float(self.model.design.intercept) - xp.sum(real, axis=-1)
+        rss = xp.where(df > 0.0, nonnegative(xp, 1.0 - xp.sum(gains, axis=-1)), 0.0)
+        per_value = (part[..., None, :] for part in (values, real, gains))
+        return _Criterion(*per_value, rss[..., None], nonnegative(xp, df)[..., None])
