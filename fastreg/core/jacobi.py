@@ -46,7 +46,6 @@ def _rounds(size: int) -> Iterator[np.ndarray]:
     steps = np.arange(1, (circle + 1) // 2)
     for pivot in range(circle if size > 1 else 0):
         ahead, behind = (pivot + steps) % circle, (pivot - steps) % circle
-        parts = [ahead, behind, [pivot]] if size % 2 else [ahead, [pivot], behind, [circle]]
-        players = np.concat(parts)
+        players = np.r_[ahead, behind, pivot] if size % 2 else np.r_[ahead, pivot, behind, circle]
         yield np.argsort(seats)[players]
         seats = players

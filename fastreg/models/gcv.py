@@ -68,5 +68,5 @@ class ChooseByGcv(Solver):
         gains = real * effects * effects / values
         df = moments.nobs - float(self.model.design.intercept) - xp.sum(real, axis=-1)
         rss = xp.where(df > 0.0, nonnegative(xp, 1.0 - xp.sum(gains, axis=-1)), 0.0)
-        per_value = (part[..., None, :] for part in (values, real, gains))
-        return _Criterion(*per_value, rss[..., None], nonnegative(xp, df)[..., None])
+        values, real, gains = (part[..., None, :] for part in (values, real, gains))
+        return _Criterion(values, real, gains, rss[..., None], nonnegative(xp, df)[..., None])
