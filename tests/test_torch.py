@@ -1,13 +1,18 @@
 """Autograd on PyTorch tensors."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 from differences import FIELDS, MODELS, along, directions, outputs, problem, troubled
 from oracles import assert_close, gaussian
 
 import fastreg as fr
+from fastreg import engines
+from fastreg.core.derivative import Derivative
+from fastreg.core.seams import Plan, Rows, Stage, Step
 
 torch = pytest.importorskip("torch")
 
@@ -52,3 +57,22 @@ def test_float32_with_one_leaf_and_functional_grad(engine):
     found = gradient(torch.tensor(y).float())
     assert found.dtype == torch.float32
     assert_close(found, 2 * fr.ols(X, y).residuals(X, y), atol=1e-5)
+
+
+@dataclass(frozen=True)
+class ScaledSum(Step):
+    def row(self, xp, data, state):
+        return {"total": data["y"]}
+
+    def finish(self, xp, sums, state):
+        return {"value": sums["total"][..., 0] * state["scale"]}
+
+
+def test_given_state_has_a_gradient():
+    steps = (ScaledSum(),)
+    plan = Plan((Stage(steps),), ("value",), derivative=Derivative(steps))
+    y, scale = leaves([np.arange(6.0).reshape(2, 3, 1), np.array([2.0])])
+    results = engines.run(array_namespace(y), plan, Rows({"y": (y,)}), {"scale": scale})
+    results["value"].sum().backward()
+    assert_close(scale.grad, [15])
+    assert_close(y.grad, np.full((2, 3, 1), 2))

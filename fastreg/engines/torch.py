@@ -1,8 +1,10 @@
 """Run a plan on PyTorch tensors, as one node of autograd's graph."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -12,81 +14,81 @@ from fastreg.core.seams import Plan, Rows, State
 from fastreg.engines import chunks, functional, gathered
 from fastreg.engines.cpu.sweep import sweep as fused_sweep
 
+Inputs: TypeAlias = dict[Any, Array]
+"""Tensors: the rows' blocks under their positions, and entries of the state under their names."""
+
 
 def run(
-    xp: Namespace,
-    plan: Plan,
-    rows: Rows,
-    given: State,
-    *,
-    portable: bool = True,
-    progress: bool | None,
+    xp: Namespace, plan: Plan, rows: Rows, given: State, *, portable: bool, progress: bool | None
 ) -> dict[str, Array]:
     """The plan's results. On the CPU, unless `portable`, the fused kernels read the tensors."""
 
-    def solve(rows: Rows) -> State:
-        if portable or any(a.device.type != "cpu" for a in (*rows.blocks, *given.values())):
-            return chunks.run(xp, gathered.sweep, plan, rows, given, progress=progress)
-        views = _with_blocks(rows, (block.numpy(force=True) for block in rows.blocks))
-        state = {name: value.numpy(force=True) for name, value in given.items()}
-        results = chunks.run(np, fused_sweep, plan, views, state, progress=progress)
+    def solve(inputs: Inputs) -> State:
+        if portable or any(tensor.device.type != "cpu" for tensor in inputs.values()):
+            return chunks.run(xp, gathered.sweep, plan, *_split(rows, inputs), progress=progress)
+        views = {key: tensor.numpy(force=True) for key, tensor in inputs.items()}
+        results = chunks.run(np, fused_sweep, plan, *_split(rows, views), progress=progress)
         return {name: torch.from_numpy(np.require(a, None, "W")) for name, a in results.items()}
 
-    results = _Solve.apply(solve, xp, plan, rows, given, *rows.blocks)
-    return dict(zip(plan.results, results, strict=True))
+    inputs: Inputs = {**dict(enumerate(rows.blocks)), **given}
+    node = _Node(plan.results, tuple(inputs), solve, partial(_pull_back, xp, plan, rows))
+    return dict(zip(plan.results, _Solve.apply(node, *inputs.values()), strict=True))
+
+
+@dataclass(frozen=True)
+class _Node:
+    results: tuple[str, ...]
+    inputs: tuple[Any, ...]
+    solve: Callable[[Inputs], State]
+    pull_back: Callable[[Inputs, State, State], Inputs]
 
 
 class _Solve(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(
-        solve: Callable[[Rows], State], xp: Namespace, plan: Plan, rows: Rows, *tensors: Any
-    ) -> tuple[Array, ...]:
-        results = solve(_with_blocks(rows, tensors[1:]))
-        return tuple(results[name] for name in plan.results)
+    def forward(node: _Node, *tensors: Array) -> tuple[Array, ...]:
+        results = node.solve(dict(zip(node.inputs, tensors, strict=True)))
+        return tuple(results[name] for name in node.results)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Array, ...]) -> None:
-        context.problem = inputs[1:5]
-        context.save_for_backward(*output, *inputs[5:])
+        context.node = inputs[0]
+        context.save_for_backward(*inputs[1:], *output)
         context.set_materialize_grads(False)
 
     @staticmethod
     def backward(context: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
-        xp, plan, rows, given = context.problem
-        saved, count = context.saved_tensors, len(plan.results)
-        state = {**given, **dict(zip(plan.results, saved, strict=False))}
-        named = {n: c for n, c in zip(plan.results, cotangents, strict=True) if c is not None}
-        gradients = _pull_back(xp, plan, _with_blocks(rows, saved[count:]), state, named)
-        return (*[None] * 5, *gradients)
+        node, saved = context.node, iter(context.saved_tensors)
+        inputs = {key: next(saved) for key in node.inputs}
+        results = {name: next(saved) for name in node.results}
+        named = {n: c for n, c in zip(node.results, cotangents, strict=True) if c is not None}
+        gradients = node.pull_back(inputs, results, named)
+        return None, *(gradients.get(key) for key in node.inputs)
 
 
 def _pull_back(
-    xp: Namespace, plan: Plan, rows: Rows, state: State, cotangents: State
-) -> list[Array | None]:
-    """The gradients of the rows' blocks, by the plan's `Derivative`."""
+    xp: Namespace, plan: Plan, rows: Rows, moving: Inputs, results: State, cotangents: State
+) -> Inputs:
+    """The gradients of the inputs, by the plan's `Derivative`."""
     if plan.derivative is None:
         raise NotImplementedError("this model has no derivatives; detach() its inputs")
-    again = torch.is_grad_enabled()
+    again, sweeps = torch.is_grad_enabled(), []
     engine, rows = functional.prepare(xp, plan, rows)
-    blocks, sweeps = dict(enumerate(rows.blocks)), []
     with torch.enable_grad():
-        state = engine.cast(state, engine.bits)
-        moving: dict[Any, Array] = blocks
         for step in plan.derivative.steps:
             # Gradients stop at these aliases. So they are partial, and yet can be differentiated.
             inputs = {key: a.view_as(a) for key, a in moving.items() if a.requires_grad}
-            own = _with_blocks(rows, (inputs.get(i, block) for i, block in blocks.items()))
-            outputs = engine.sweep(step, own, {n: inputs.get(n, a) for n, a in state.items()})
+            own, state = _split(rows, {**results, **moving, **inputs})
+            outputs = engine.sweep(step, own, engine.cast(state, engine.bits))
             sweeps.append((inputs, outputs))
-            moving = moving | {name: state[name] for name in outputs}
+            moving = moving | {name: results[name] for name in outputs}
 
-    totals: dict[Any, Array] = dict(cotangents)
+    totals: Inputs = dict(cotangents)
     for inputs, outputs in reversed(sweeps):
         names = [name for name in outputs if name in totals and outputs[name].requires_grad]
         if not names:
             continue
         seeds = [
-            torch.where(state[name].isfinite(), totals[name], 0).sum_to_size(outputs[name].shape)
+            torch.where(results[name].isfinite(), totals[name], 0).sum_to_size(outputs[name].shape)
             for name in names
         ]
         gradients = torch.autograd.grad(
@@ -99,10 +101,11 @@ def _pull_back(
         for key, gradient in zip(inputs, gradients, strict=True):
             if gradient is not None:
                 totals[key] = totals[key] + gradient if key in totals else gradient
-    return [totals.get(index) for index in blocks]
+    return totals
 
 
-def _with_blocks(rows: Rows, blocks: Iterable[Array]) -> Rows:
-    blocks = iter(blocks)
-    columns = {name: tuple(next(blocks) for _ in old) for name, old in rows.columns.items()}
-    return replace(rows, columns=columns)
+def _split(rows: Rows, inputs: Inputs) -> tuple[Rows, State]:
+    """The same rows on these blocks, and the state."""
+    places = count()
+    columns = {n: tuple(inputs[next(places)] for _ in old) for n, old in rows.columns.items()}
+    return replace(rows, columns=columns), {k: a for k, a in inputs.items() if isinstance(k, str)}
