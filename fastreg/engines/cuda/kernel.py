@@ -4,6 +4,7 @@ Each lane of a warp serves one task, and keeps its sums in registers. The warp f
 rows together, a slab at a time, through tiles of shared memory, and writes results likewise.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -15,7 +16,7 @@ from fastreg.engines.symbols import Symbol, schedule
 from fastreg.engines.tracing import ANCHOR, ROW, SUMS, Number, Program, multiply_add
 
 _OUTBOX = 16  # values of each task that are written together
-_REGISTERS = 88  # doubles that a lane can keep from row to row, and still have room to work
+_REGISTERS = 72  # doubles that a lane can keep from row to row, and still have room to work
 _MOST_PARKED = 72  # doubles per lane in shared memory
 
 
@@ -56,15 +57,18 @@ class _KernelWriter:
         """The C for each input of row `r` of the slab."""
         self.state: dict[str, Callable[[int], str]] = {}
         """The same for the other inputs, by flat index."""
+        self.parked: dict[tuple[str, int], str] = {}
+        """Those of them that wait in shared memory."""
 
     def text(self) -> str:
         p, program = self.p, self.spec.program
         self._declare_shared_memory()
-        p(DECLARE_TASKS, "const int lane = threadIdx.x;", "const i64 end = tasks.count();")
-        with p.block("for (i64 i = (i64)blockIdx.x * WARP; i < end; i += (i64)gridDim.x * WARP)"):
+        p(DECLARE_TASKS)
+        with p.block("for (i64 warp = blockIdx.x; warp * WARP < tasks.count(); warp += gridDim.x)"):
             p(
-                "const bool active = i + lane < end;",
-                "const Task task = tasks[min(i + lane, end - 1)];",
+                "const i64 i = warp * WARP + own_lane(), last = tasks.count() - 1;",
+                "const bool active = i <= last;",
+                "const Task task = tasks[min(i, last)];",
             )
             self._locate_state()
             if program.reads_rows:
@@ -73,7 +77,7 @@ class _KernelWriter:
                 self._find_anchor()
             if program.adds_rows:
                 self._add_rows()
-            self._store(self._results())
+            self._write_results()
         return p.text()
 
     def _declare_shared_memory(self) -> None:
@@ -87,11 +91,11 @@ class _KernelWriter:
                     shape = f"{spec.slab}, {block.width}, {block.team}, {int(block.by_column)}"
                     p(f"Tile<{block.kind}, {shape}> {name};")
             p(f"Outbox<{_OUTBOX}> outbox;")
-        p("auto& tiles = memory.tiles;", "auto& outbox = memory.outbox;")
+        p("auto& outbox = memory.outbox;")
 
     def _locate_state(self) -> None:
         p, spec = self.p, self.spec
-        p("i64 at0 = first_fit + task.position;")
+        p("[[maybe_unused]] i64 at0 = first_fit + task.position;")
         for axis in range(spec.axes - 1, 0, -1):
             p(f"const i64 at{axis} = at0 % size{axis};", f"at0 /= size{axis};")
         for i, name in enumerate(spec.given):
@@ -107,16 +111,17 @@ class _KernelWriter:
 
     def _locate_rows(self) -> None:
         p, spec = self.p, self.spec
+        p("auto& tiles = memory.tiles;")
         p("const int own_rows = active ? task.rows : 0;", "int fetched = -1;")
-        p("__syncwarp();", "tiles.rows[lane] = own_rows;")
+        p("__syncwarp();", "tiles.rows[own_lane()] = own_rows;")
         if spec.ordered:
-            p("tiles.order.origins[lane] = order + task.start;")
+            p("tiles.order.origins[own_lane()] = order + task.start;")
         filled = dict.fromkeys((block.column for block in spec.blocks), 0)
         for i, block in enumerate(spec.blocks):
             name = f"block{i}"
             origin = self._origin(name, *[f"task.start * {name}_row"] * (not spec.ordered))
             if block.team:
-                p(f"tiles.{name}.origins[lane] = {origin};")
+                p(f"tiles.{name}.origins[own_lane()] = {origin};")
                 cell = f"tiles.{name}.own(r, {{}})"
             else:
                 origin = p.let(origin, "auto")
@@ -160,15 +165,7 @@ class _KernelWriter:
         p, trace = self.p, self.trace
         steady = _steady(trace.factors)
         known = dict(zip(steady, p.evaluate(steady, self._fetch), strict=True))
-        # What the registers cannot hold waits in shared memory, which the compiler must reread.
-        parked = steady[: min(_MOST_PARKED, max(0, trace.size + len(steady) - _REGISTERS))]
-        if parked:
-            p(f"__shared__ volatile double parked[{len(parked)}][WARP];")
-        for j, symbol in enumerate(parked):
-            p(f"parked[{j}][lane] = {known[symbol]};")
-            known[symbol] = (
-                f"(bool)parked[{j}][lane]" if symbol.is_boolean else f"parked[{j}][lane]"
-            )
+        self._park(steady[: max(0, trace.size + len(steady) - _REGISTERS)], known)
 
         def operand(number: Number) -> list[str | float]:
             names = p.evaluate(number, self._fetch, known)
@@ -182,33 +179,60 @@ class _KernelWriter:
                 p.update(multiply_add, total, operand(left), operand(right))
         self.state[SUMS] = "sums[{}]".format
 
-    def _results(self) -> list[list[str]]:
-        """All of them, before any is written: a step may replace state that it reads."""
-        p, program = self.p, self.spec.program
-        if program.outputs is not None:
-            known: dict[Symbol, str] = {}
-            p.evaluate(
-                [s for output in program.outputs.values() for s in output], self._fetch, known
-            )
-            return [p.evaluate(output, self._fetch, known) for output in program.outputs.values()]
-        if program.adds_rows:
-            return [list(map(self.state[SUMS], range(self.trace.size)))]
-        with p.block("if (found && task.index < earliest[task.fit])"):
-            p("atomicMin(earliest + task.fit, task.index);")
-        return [list(map(self.state[ANCHOR], range(self.trace.anchor_size)))]
+    def _park(self, symbols: Sequence[Symbol], known: dict[Symbol, str]) -> None:
+        """Keep values in shared memory, not registers: the compiler must read them at each use."""
+        for symbol in symbols[:_MOST_PARKED]:
+            (value,) = self.p.evaluate([symbol], self._fetch, known)
+            place = f"parked{symbol.index}[threadIdx.x]"
+            self.p(f"__shared__ volatile double parked{symbol.index}[WARP];", f"{place} = {value};")
+            known[symbol] = "(bool)" * symbol.is_boolean + place
+            if not symbol.args:
+                self.parked[symbol.value] = known[symbol]
 
-    def _store(self, results: Sequence[Sequence[str]]) -> None:
-        p = self.p
-        place = "task.index" if self.spec.program.outputs is None else "task.position"
-        p("__syncwarp();", f"outbox.places[lane] = active ? {place} : -1;")
-        for i, values in enumerate(results):
-            if len(values) == 1:
-                p(f"if (active) output{i}[{place}] = {values[0]};")
-                continue
-            for first in range(0, len(values), _OUTBOX):
-                part = values[first : first + _OUTBOX]
-                own = ", ".join(f"(double){value}" for value in part)
-                p(f"outbox.send<{len(part)}>(output{i} + {first}, {len(values)}, {{{own}}});")
+    def _write_results(self) -> None:
+        p, program = self.p, self.spec.program
+        place = "task.index" if program.outputs is None else "task.position"
+        p(
+            f"const i64 place = {place};",
+            "__syncwarp();",
+            "outbox.places[own_lane()] = active ? place : -1;",
+        )
+        if program.outputs is not None:
+            self._finish(program.outputs)
+        elif program.adds_rows:
+            self._write("output0", list(map(self.state[SUMS], range(self.trace.size))))
+        else:
+            with p.block("if (found && task.index < earliest[task.fit])"):
+                p("atomicMin(earliest + task.fit, task.index);")
+            self._write("output0", list(map(self.state[ANCHOR], range(self.trace.anchor_size))))
+
+    def _finish(self, outputs: dict[str, list[Symbol]]) -> None:
+        p, symbols = self.p, schedule(s for output in outputs.values() for s in output)
+        inputs = [symbol for symbol in symbols if symbol.op in ("input", "flag")]
+        known = {s: self.parked[s.value] for s in inputs if s.value in self.parked}
+        p.evaluate([s for s in inputs if s.value[0] in outputs], self._fetch, known)  # old values
+
+        is_crowded = len(inputs) > _REGISTERS
+        if is_crowded and not self.spec.program.adds_rows:
+            uses = Counter(arg for symbol in symbols for arg in symbol.args)
+            reused = [s for s in inputs if uses[s] > 2 and s.value[0] != SUMS]
+            self._park(reused, known)
+
+        # The cheapest first, which frees their registers. The trace's own order keeps whole
+        # matrices alive, so a crowded finish works out one value at a time.
+        for i, output in sorted(enumerate(outputs.values()), key=lambda o: len(schedule(o[1]))):
+            for symbol in output * is_crowded:
+                p.evaluate([symbol], self._fetch, known)
+            self._write(f"output{i}", p.evaluate(output, self._fetch, known))
+
+    def _write(self, array: str, values: Sequence[str]) -> None:
+        if len(values) == 1:
+            self.p(f"if (active) {array}[place] = {values[0]};")
+            return
+        for first in range(0, len(values), _OUTBOX):
+            part = values[first : first + _OUTBOX]
+            own = ", ".join(f"(double){value}" for value in part)
+            self.p(f"outbox.send<{len(part)}>({array} + {first}, {len(values)}, {{{own}}});")
 
 
 def _steady(factors: set[Symbol]) -> list[Symbol]:

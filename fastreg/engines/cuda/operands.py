@@ -12,8 +12,9 @@ from fastreg.engines.cuda.tasks import Tasks
 from fastreg.engines.strides import merge_batch_axes
 from fastreg.engines.tracing import Program
 
-# Shared memory for a warp's tiles. The smaller amount lets 16 warps share a multiprocessor.
-_LEAN_BYTES, _MOST_BYTES = 12 << 10, 20 << 10
+# Rows in a slab, and the bytes that a warp's tiles may then take. The first amount lets 16 warps
+# share a multiprocessor, and the second 8; the last leaves room for parked values within 48 KB.
+_SLABS = {32: 13 << 10, 16: 13 << 10, 8: 26 << 10, 4: 29 << 10}
 _MANY = 16  # neighbouring fits: enough for what they have in common to shape a warp's loads
 
 
@@ -54,7 +55,8 @@ def run_program(
     has_neighbours = tasks.starts is None and min(sizes[-1], tasks.fits) >= _MANY
     gaps = [abs(along[-1]) if has_neighbours else math.inf for along in strides[: len(blocks)]]
     tiled = [block for (_, block), gap in zip(blocks, gaps, strict=True) if gap]
-    slab = _slab(8 * ordered + sum(block.shape[-1] * block.itemsize for block in tiled))
+    slab = slab_for(tiled, ordered=ordered)
+    assert slab is not None
     spec = Spec(
         program, len(sizes), slab, ordered,
         tuple([_block(*named, gap, slab) for named, gap in zip(blocks, gaps, strict=True)]),
@@ -63,12 +65,12 @@ def run_program(
     tasks.launch(body(spec), arguments)
 
 
-def _slab(row_bytes: int) -> int:
-    """The rows in a tile. Eight doubles fill the smallest read of the card's memory."""
-    for rows, room in ((32, _LEAN_BYTES), (16, _LEAN_BYTES), (8, _MOST_BYTES)):
-        if WARP * rows * row_bytes <= room:
-            return rows
-    return 4
+def slab_for(blocks: Sequence[Array], *, ordered: bool) -> int | None:
+    """The most rows of each task that tiles of these blocks can hold, if they can hold enough."""
+    row_bytes = 8 * ordered + sum(block.shape[-1] * block.itemsize for block in blocks)
+    extra_bytes = 16 * (ordered + len(blocks))  # an origin and padding
+    fitting = (n for n, room in _SLABS.items() if WARP * (n * row_bytes + extra_bytes) <= room)
+    return next(fitting, None)
 
 
 def _block(column: str, array: Array, gap: float, slab: int) -> Block:

@@ -8,8 +8,8 @@ import numpy as np
 from fastreg.core.arrays import Array, to_host
 from fastreg.core.seams import Stage, State, Step
 from fastreg.engines import gathered
-from fastreg.engines.chunks import Chunk, flagged
-from fastreg.engines.cuda.operands import run_program
+from fastreg.engines.chunks import Batch, Chunk, flagged
+from fastreg.engines.cuda.operands import run_program, slab_for
 from fastreg.engines.cuda.tasks import Tasks, Work, work_on
 from fastreg.engines.cuda.windows import slide
 from fastreg.engines.tracing import ANCHOR, SUMS, RowTrace, Signature, program, trace_rows
@@ -38,7 +38,7 @@ class Sweeper:
 
     def sweep(self, step: Step, chunk: Chunk, fits: Work | Array | None) -> None:
         signature = chunk.signature(step, padded=False)
-        trace = trace_rows(signature) if chunk.batch.plan.width <= _WIDEST else None
+        trace = trace_rows(signature) if _is_narrow(chunk.batch) else None
         if isinstance(fits, cupy.ndarray) and slides(step, chunk):
             windows = over_usable_rows(self.sweep, step, chunk, to_host(fits))
             fused = None if trace is None else program(signature, "rows", "finish", budget=_BUDGET)
@@ -96,6 +96,10 @@ class Sweeper:
         sums = cupy.empty((tasks.size, summing.rows.size), cupy.float64)
         run_program(summing, chunk, tasks, [sums], anchors, order=self.order(chunk))
         return sums if work.cut is None else work.cut.add_up(sums, summing.rows.halves)
+
+
+def _is_narrow(batch: Batch) -> bool:
+    return batch.plan.width <= _WIDEST and bool(slab_for(batch.rows.blocks, ordered=True))
 
 
 def _finish_with_arrays(
