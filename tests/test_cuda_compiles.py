@@ -8,6 +8,7 @@ import pytest
 
 import fastreg as fr
 from fastreg import engines
+from fastreg.core.arrays import namespace_of
 from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows
@@ -60,7 +61,7 @@ def shuffled_columns(new, predictors):
     columns = {"x": tuple(new(1, 99, 1) for _ in range(predictors)), "y": (new(1, 99, 1),)}
     rows = Rows(columns, Ranges(np.array([0, 50]), np.array([50, 49]), np.arange(99)))
     plan = ols_plan(LinearModel(Design(), Precision()), predictors, share_design=False)
-    return engines.run(fr.core.arrays.namespace_of(columns["y"][0]), plan, rows)
+    return engines.run(namespace_of(columns["y"][0]), plan, rows)
 
 
 CALLS = {
@@ -81,10 +82,8 @@ CALLS = {
 @pytest.mark.parametrize(("call", "predictors"), [("stacked", 1), *((call, 8) for call in CALLS)])
 def test_nothing_spills_up_to_eight_predictors(kernels_of, call, predictors):
     for kernel in kernels_of(lambda new: CALLS[call](new, predictors), wide=False):
-        report = compile_for("sm_90", kernel)
-        assert "0 bytes stack frame, 0 bytes spill stores" in re.findall(
-            r"\d+ bytes stack.*stores", report
-        )
+        spills = re.findall(r"(\d+) bytes (?:stack frame|spill)", compile_for("sm_90", kernel))
+        assert set(spills) == {"0"}
 
 
 def test_sixteen_warps_share_a_multiprocessor_at_four_predictors(kernels_of):

@@ -4,7 +4,6 @@ Each lane of a warp serves one task, and keeps its sums in registers. The warp f
 rows together, a slab at a time, through tiles of shared memory, and writes results likewise.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -212,16 +211,10 @@ class _KernelWriter:
         known = {s: self.parked[s.value] for s in inputs if s.value in self.parked}
         p.evaluate([s for s in inputs if s.value[0] in outputs], self._fetch, known)  # old values
 
-        is_crowded = len(inputs) > _REGISTERS
-        if is_crowded and not self.spec.program.adds_rows:
-            uses = Counter(arg for symbol in symbols for arg in symbol.args)
-            reused = [s for s in inputs if uses[s] > 2 and s.value[0] != SUMS]
-            self._park(reused, known)
-
         # The cheapest first, which frees their registers. The trace's own order keeps whole
-        # matrices alive, so a crowded finish works out one value at a time.
+        # matrices alive, so a finish that starts with full registers takes one value at a time.
         for i, output in sorted(enumerate(outputs.values()), key=lambda o: len(schedule(o[1]))):
-            for symbol in output * is_crowded:
+            for symbol in output if len(inputs) > _REGISTERS else ():
                 p.evaluate([symbol], self._fetch, known)
             self._write(f"output{i}", p.evaluate(output, self._fetch, known))
 

@@ -31,8 +31,9 @@ class Sweeper:
     def select(self, chunk: Chunk, stage: Stage) -> Work | Array | None:
         """Where it can, leave the choice on the device: looking at it would stall the stream."""
         assert stage.where is not None
-        is_wide = chunk.batch.plan.width > _WIDEST_UNSEEN
-        if is_wide or chunk.count == 0 or any(step.whole_fit for step in stage.steps):
+        fuses = chunk.batch.plan.width <= _WIDEST_UNSEEN and _is_narrow(chunk.batch)
+        fuses = fuses and not any(step.whole_fit for step in stage.steps)
+        if not fuses or stage.repeat > 1 or chunk.count == 0:
             return flagged(chunk, stage)
         return self._all_of(chunk).where(chunk.fields[stage.where])
 
