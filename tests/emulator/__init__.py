@@ -45,7 +45,6 @@ def _modules():
     cupy.ndarray, cupy.empty = arrays.ndarray, arrays.empty
     cupy.asarray, cupy.asnumpy = arrays.asarray, arrays.ndarray.get
     cupy.array = lambda a, dtype=None, copy=True: arrays.asarray(a, dtype, copy=copy or None)
-    cupy.from_dlpack = lambda x: arrays.ndarray(np.from_dlpack(x))
     cupyx.empty_pinned = arrays.garbage
     modules = {module.__name__: module for module in (cupy, cupy.linalg, cupy.fft, cupyx)}
     return modules | {"cupy.cuda": cuda, "cupy.cuda.device": cuda}

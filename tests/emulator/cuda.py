@@ -1,7 +1,6 @@
-"""`cupy.cuda`: two devices, and streams whose copies to the host arrive only when awaited."""
+"""`cupy.cuda`: devices, and streams whose copies to the host arrive only when awaited."""
 
 import threading
-from types import SimpleNamespace
 
 log = []
 """What the host has asked of the device: ("upload" | "download" | "read" | "wait", stream)."""
@@ -53,18 +52,15 @@ class Stream(_Scoped):
 
     @classmethod
     def from_external(cls, stream):
-        return ExternalStream(stream.__cuda_stream__()[1])
+        wrapped = cls()
+        _, wrapped.ptr = stream.__cuda_stream__()
+        return wrapped
 
     def record(self):
         return Event(self, list(self.pending))
 
     def synchronize(self):
         self.record().synchronize()
-
-
-class ExternalStream(Stream):
-    def __init__(self, ptr, device_id=-1):
-        self.ptr, self.pending = ptr, []
 
 
 class Event:
@@ -77,8 +73,7 @@ class Event:
             self._stream.pending.pop(0)()
 
 
-Stream.null = ExternalStream(0)
-runtime = SimpleNamespace(getDeviceCount=lambda: 2)
+Stream.null = Stream()
 
 
 def get_current_stream():
@@ -86,4 +81,4 @@ def get_current_stream():
 
 
 def is_available():
-    return runtime.getDeviceCount() > 0
+    return True

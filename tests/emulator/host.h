@@ -1,5 +1,5 @@
-// As much of CUDA as the kernels use, for g++. Each thread of a block is a fiber that runs until
-// it meets a barrier, so a missing barrier, or a missing wait for a copy, gives a wrong answer.
+// As much of CUDA as the kernels use, for g++. Each thread of a one-warp block is a fiber that runs
+// until it meets a barrier, so a missing barrier or a missing wait for a copy gives a wrong answer.
 
 #define __device__
 #define __global__
@@ -15,20 +15,19 @@
 #define log1p __builtin_log1p
 
 struct Index { unsigned x; };
-extern Index threadIdx, blockIdx, blockDim, gridDim;
+extern Index threadIdx, blockIdx, gridDim;
 
-// Waits for the other threads of the warp or the block, and returns what each of them brought.
-const long long* meet(bool whole_block, long long brought);
+// Waits for the other threads of the warp, and returns what each of them brought.
+const long long* meet(long long brought);
 void defer_copy(void* to, const void* from, int bytes);
 void await_own_copies();
 
 template <class T> void begin_copy(T* to, const T* from) { defer_copy(to, from, sizeof(T)); }
-inline unsigned own_lane() { return threadIdx.x % 32; }
-inline void __syncthreads() { meet(true, 0); }
-inline void __syncwarp() { meet(false, 0); }
+inline unsigned own_lane() { return threadIdx.x; }
+inline void __syncwarp() { meet(0); }
 
 inline bool __any_sync(unsigned, bool vote) {
-    const long long* votes = meet(false, vote);
+    const long long* votes = meet(vote);
     for (int lane = 0; lane < 32; ++lane)
         if (votes[lane]) return true;
     return false;

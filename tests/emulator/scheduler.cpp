@@ -7,11 +7,12 @@
 
 #include "host.h"
 
-Index threadIdx, blockIdx, blockDim, gridDim;
+Index threadIdx, blockIdx, gridDim;
 
 namespace {
 
-enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE };
+constexpr int WARP = 32;
+enum State { READY, WAITING, DONE };
 struct Copy { void* to; const void* from; int bytes; };
 struct Fiber {
     ucontext_t context;
@@ -20,9 +21,9 @@ struct Fiber {
     char stack[1 << 20];
 };
 
-Fiber fibers[1024];
+Fiber fibers[WARP];
 ucontext_t scheduler;
-long long brought[1024], received[1024];
+long long brought[WARP], received[WARP];
 const char* fault;
 
 void start(void (*thread)(void*), void* context) {
@@ -31,19 +32,17 @@ void start(void (*thread)(void*), void* context) {
     fibers[threadIdx.x].state = DONE;
 }
 
-// Lets these threads go on if they all wait at a barrier of this kind.
-bool release(int first, int count, State state) {
-    for (int i = first; i < first + count; ++i)
-        if (fibers[i].state != state) return false;
-    for (int i = first; i < first + count; ++i) {
-        fibers[i].state = READY;
-        received[i] = brought[i];
-    }
+// Lets the threads go on if they all wait at a barrier.
+bool release() {
+    for (const Fiber& fiber : fibers)
+        if (fiber.state != WAITING) return false;
+    for (Fiber& fiber : fibers) fiber.state = READY;
+    memcpy(received, brought, sizeof brought);
     return true;
 }
 
-void run_block(void (*thread)(void*), void* context, int threads) {
-    for (int i = 0; i < threads; ++i) {
+void run_block(void (*thread)(void*), void* context) {
+    for (int i = 0; i < WARP; ++i) {
         Fiber& fiber = fibers[i];
         getcontext(&fiber.context);
         fiber.context.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
@@ -54,25 +53,24 @@ void run_block(void (*thread)(void*), void* context, int threads) {
     }
     // Threads take turns forwards and backwards, so that a race is lost one way or the other.
     for (unsigned round = blockIdx.x, released = true; released; ++round) {
-        for (int i = 0; i < threads; ++i) {
-            threadIdx.x = round % 2 ? threads - 1 - i : i;
+        for (int i = 0; i < WARP; ++i) {
+            threadIdx.x = round % 2 ? WARP - 1 - i : i;
             if (fibers[threadIdx.x].state == READY) swapcontext(&scheduler, &fibers[threadIdx.x].context);
         }
-        released = release(0, threads, AT_BLOCK_BARRIER);
-        for (int first = 0; first < threads; first += 32) released |= release(first, 32, AT_WARP_BARRIER);
+        released = release();
     }
-    for (int i = 0; i < threads; ++i)
+    for (int i = 0; i < WARP; ++i)
         if (fibers[i].state != DONE) fault = "some threads never reached a barrier";
 }
 
 }  // namespace
 
-const long long* meet(bool whole_block, long long value) {
+const long long* meet(long long value) {
     Fiber& fiber = fibers[threadIdx.x];
     brought[threadIdx.x] = value;
-    fiber.state = whole_block ? AT_BLOCK_BARRIER : AT_WARP_BARRIER;
+    fiber.state = WAITING;
     swapcontext(&fiber.context, &scheduler);
-    return received + threadIdx.x / 32 * 32;
+    return received;
 }
 
 void defer_copy(void* to, const void* from, int bytes) {
@@ -87,14 +85,14 @@ void await_own_copies() {
 }
 
 const char* run_grid(void (*thread)(void*), void* context, int blocks, int threads, char* shared, char* end) {
-    if (blocks < 1 || threads < 32 || threads > 1024 || threads % 32) return "an invalid grid";
+    if (blocks < 1 || threads != WARP) return "an invalid grid";
     if (end - shared > 48 << 10) return "too much shared memory";
     fault = nullptr;
-    gridDim.x = blocks, blockDim.x = threads;
+    gridDim.x = blocks;
     for (int block = blocks - 1; block >= 0 && !fault; --block) {  // blocks run in no set order
         blockIdx.x = block;
         if (shared) memset(shared, 0x7f, end - shared);
-        run_block(thread, context, threads);
+        run_block(thread, context);
     }
     return fault;
 }

@@ -5,8 +5,7 @@ typedef long long i64;
 constexpr int WARP = 32;
 #define ALL_LANES 0xffffffff
 
-// Copies from global to shared memory that hold no register while they are in flight.
-#ifdef __CUDACC__
+#ifdef __CUDACC__  // the tests emulate these three
 // Volatile, or the compiler keeps all that follows from it in registers, throughout the kernel.
 __device__ __forceinline__ unsigned own_lane() {
     unsigned lane;
@@ -14,6 +13,7 @@ __device__ __forceinline__ unsigned own_lane() {
     return lane;
 }
 
+// A copy from global to shared memory that holds no register while it is in flight.
 template <class T>
 __device__ __forceinline__ void begin_copy(T* to, const T* from) {
 #if __CUDA_ARCH__ >= 800
@@ -39,11 +39,11 @@ __device__ __forceinline__ void await_copies() {
 
 // A fit, or one piece of a long one.
 struct Task {
-    i64 index;    // among all tasks, chosen or not
-    i64 fit;      // among the fits that the tasks serve
-    i64 position; // of that fit in the chunk
-    i64 rank;     // among the fit's pieces
-    i64 spacing;  // of those, in `index`
+    i64 index;     // among all tasks, chosen or not
+    i64 fit;       // among the fits that the tasks serve
+    i64 position;  // of that fit in the chunk
+    i64 rank;      // among the fit's pieces
+    i64 spacing;   // of those, in `index`
     i64 fit_rows;
     i64 start;
     int rows;

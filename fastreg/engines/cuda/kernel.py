@@ -181,8 +181,7 @@ class _KernelWriter:
     def _park(self, symbols: Sequence[Symbol], known: dict[Symbol, str]) -> None:
         """Keep values in shared memory, not registers: the compiler must read them at each use."""
         for symbol in symbols[:_MOST_PARKED]:
-            (value,) = self.p.evaluate([symbol], self._fetch, known)
-            place = f"parked{symbol.index}[threadIdx.x]"
+            value, place = known[symbol], f"parked{symbol.index}[threadIdx.x]"
             self.p(f"__shared__ volatile double parked{symbol.index}[WARP];", f"{place} = {value};")
             known[symbol] = "(bool)" * symbol.is_boolean + place
             if not symbol.args:

@@ -20,17 +20,17 @@ Arguments: TypeAlias = Mapping[str, "Array | int | None"]
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 
 
-def launch(body: str, arguments: Arguments, blocks: int, threads: int = WARP) -> None:
-    """Run on the current device and stream. CuPy checks no argument, so they make the signature."""
+def launch(body: str, arguments: Arguments, blocks: int) -> None:
+    """Run one-warp blocks on the current stream. CuPy checks no argument, so they set the types."""
     parameters = tuple([(name, _parameter_type(value)) for name, value in arguments.items()])
-    compiled(body, parameters, threads)((blocks,), (threads,), tuple(arguments.values()))
+    compiled(body, parameters)((blocks,), (WARP,), tuple(arguments.values()))
 
 
 @lru_cache(maxsize=256)
-def compiled(body: str, parameters: tuple[tuple[str, str], ...], threads: int) -> Any:
+def compiled(body: str, parameters: tuple[tuple[str, str], ...]) -> Any:
     """CuPy compiles it when it is first called, and keeps the machine code on disk."""
     signature = ", ".join(f"{kind} {name}" for name, kind in parameters)
-    header = f'extern "C" __global__ void __launch_bounds__({threads}) fastreg({signature})'
+    header = f'extern "C" __global__ void __launch_bounds__({WARP}) fastreg({signature})'
     prelude = files("fastreg.engines.cuda").joinpath("device.cuh").read_text(encoding="utf-8")
     return cupy.RawKernel(f"{prelude}\n{header} {{\n{body}\n}}\n", "fastreg", options=OPTIONS)
 
