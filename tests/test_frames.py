@@ -271,6 +271,12 @@ def test_plain_formulas_copy_no_columns(convert):
         (lambda d: fr.ols("y + x", d), ValueError, "needs a '~'"),
         (lambda d: fr.ols("y ~ nope(x)", d), ValueError, "cannot evaluate.*nope"),
         (lambda d: fr.ols("1 ~ 1", d), ValueError, "name the response"),
+        (lambda d: fr.ols("y - z ~ x", d), ValueError, r"inside I\(\)"),
+        (lambda d: fr.ols("y ~ I(z - z.mean())", d).predict(d), ValueError, "center"),
+        (lambda d: fr.ols("y ~ s", d.assign(s=["n/a", *d.z[1:]])), TypeError, "and also 'n/a'"),
+        (lambda d: fr.ols("y ~ x", d, by=[d.key.sort_values(), d.g]), ValueError, "indexes"),
+        (lambda d: fr.ols("y ~ x", d).residuals(d, d.y.sort_values()), ValueError, "indexes"),
+        (lambda d: fr.ols("y ~ .", d.rename(columns={"x": 1})), ValueError, "as the intercept"),
         (lambda d: fr.ols("~ x", d), ValueError, "responses="),
         (lambda d: fr.ols("y ~ x", d, responses=["z"]), ValueError, "either in the formula"),
         (lambda d: fr.ols("y ~ 0", d), ValueError, "nothing to fit"),
@@ -309,3 +315,73 @@ def test_tissue_effects(reference_data):
     assert fit.names == design.exog_names
     assert_close(fit.coef, [one.params for one in expected])
     assert_close(fit.anova().pvalue[:, 0], [one.f_pvalue for one in expected], rtol=1e-8, atol=0)
+
+
+@pytest.mark.parametrize("formula", ["y ~ I(x > 0)", "y ~ C(x > 0)", "I(x > 0) ~ y"])
+def test_a_comparison_keeps_a_gap(formula):
+    frame = pd.DataFrame({"x": [-1, -2, 1, 2, NAN, NAN], "y": [0, 0, 1, 1, 9, 9]})
+    assert_close(fr.ols(formula, frame).coef, [0, 1])
+    assert fr.ols("y ~ x.fillna(0)", frame).nobs == 6
+
+
+def test_a_group_does_not_predict_a_level_that_it_lacks():
+    frame = pd.DataFrame({"key": list("aaaabbbb"), "f": list("uuvvvvww"), "y": np.arange(8)})
+    new = pd.DataFrame({"key": list("aaabbb"), "f": list("uvwuvw")})
+    for formula in ("y ~ f", "y ~ 0 + f"):
+        fit = fr.ols(formula, frame, by="key")
+        assert_close(fit.predict(new), [0.5, 2.5, NAN, NAN, 4.5, 6.5])
+        assert_close(fit.group("b").predict_interval(new[:3]).mean(axis=-1), [NAN, 4.5, 6.5])
+
+
+def test_levels_come_from_usable_rows(data):
+    expected = fr.ols("y ~ f + C(n) + x", data[(data.f != "A") & (data.n != 1)])
+    unusable = data.assign(y=data.y.where(data.f != "A"), w=data.n != 1)
+    fit = fr.ols("y ~ f + C(n) + x", unusable, weights="w")
+    assert fit.names == expected.names
+    assert_close(fit.coef, expected.coef)
+
+
+def test_a_transform_learns_from_the_rows_that_reach_it(data):
+    formula = "y ~ center(np.log(z))"
+    assert_close(fr.ols(formula, data).coef, fr.ols(formula, data[data.z > 0]).coef)
+
+
+def test_windows_predict_only_their_own_group(data):
+    fit = fr.ols("y ~ z", data, by="key", window=6)
+    moved = data.assign(key=np.roll(data.key, 1))
+    assert_close(fit.predict(moved), np.where(moved.key == data.key, fit.predict(data), NAN))
+
+
+def test_a_frame_as_y_holds_a_response_per_column(data):
+    square, x = data[["z", "w"]][:2], data[["n"]][:2].assign(n=[0, 1])
+    fit = fr.ols(x, square)
+    assert_close(fit.residuals(x, square), 0)
+    assert_close(fr.ols(x.to_numpy(), square).coef, fit.coef)
+
+
+def test_lone_labels_keep_their_axes(data):
+    fit = fr.ols("~ z", data, by="key", responses=["y"])
+    assert fit.group("a").predict(data).shape == fit.group("a").residuals(data).shape == (1, 240)
+    assert np.isfinite(fit[0, :1].predict(data)).all()
+    assert list(fit[:1, :1].to_frame().columns[:3]) == ["key", "response", "term"]
+    alone = fr.ols("~ z", data.assign(key=1), by="key", responses=["y", "w"])
+    assert alone[:, 0].residuals(data.assign(key=1)).shape == (240,)
+
+
+def test_what_only_pandas_has(data):
+    expected = fr.ols("y ~ z", data, by="key")
+    assert_close(
+        fr.ols("`3` ~ .", data[["y", "z", "key"]].set_axis([3, 4, 2], axis=1), by=2).coef,
+        expected.coef,
+    )
+    indexed = data.set_index("key")
+    assert_close(fr.ols("y ~ z", indexed, by=indexed.index).group("b").coef, expected.coef[1])
+    assert_close(fr.ols("y ~ z", data, by=data[["key"]]).coef, expected.coef)
+    ordered = pd.Categorical(data.key, ["c", "a", "b"])
+    assert list(fr.ols("y ~ z", data, by=ordered).keys) == ["c", "a", "b"]
+    days = pd.DataFrame({"day": pd.period_range("1970-01-01", periods=4), "y": BASE_Y})
+    assert_close(fr.ols("y ~ day", days).coef, [1.1, 1.1])
+    coded = fr.ols("y ~ n", data.astype({"n": "category"}))
+    assert_close(coded.predict(pd.DataFrame({"n": [1, 7]})), [coded.coef[0], NAN])
+    nulls = fr.ols("y ~ z", data.assign(f=data.f.astype(object)), by="f")
+    assert nulls.to_frame("fits", backend="pyarrow")["f"].to_pylist() == ["A", "B", "C", None]

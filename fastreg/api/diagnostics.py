@@ -4,7 +4,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from fastreg.api.layouts import run_by_fit, unanchored
+from fastreg.api.layouts import run_by_fit
+from fastreg.api.levels import unanchored
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.arrays import Array, beside, float_type, on_device_of
 from fastreg.core.checks import as_count
@@ -36,8 +37,7 @@ def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
     xp, layout, model = problem.library.xp, problem.layout, linear_model(problem)
     by_fit, by_row = influence_plans(model, problem.rows.widths["x"])
     fields, carried = _solve(problem, by_fit)
-    if problem.baselines:
-        fields |= unanchored(problem, model, fields)
+    fields |= unanchored(problem, model, fields)
 
     owner = None
     if layout.runs is not None and layout.by_label is not None:
@@ -75,8 +75,7 @@ def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
     last = listed._replace(rows=Rows({"x": (listed.rows.columns["x"][-1][..., -1:],)}))
     sieved = run_by_fit(last, TIES_PLAN._replace(precision=model.precision))["tied"]
     fields, carried = _solve(listed, checks_plan(model, predictors), {"sieved": sieved})
-    if problem.baselines:
-        fields |= unanchored(problem, model, fields)
+    fields |= unanchored(problem, model, fields)
     given = carried | {name: fields[name] for name in ("nobs", "df_resid")}
     fields |= run_by_fit(_paired(listed), serial_plan(model, predictors, lags), given)
     return Adequacy(_in_result_type(problem, fields), describe(problem, model))

@@ -1,14 +1,8 @@
 """Run a linear model in whichever layout a call asks for."""
 
-from dataclasses import replace
-
-import numpy as np
-
 from fastreg import engines
-from fastreg.core.arrays import Array, beside
-from fastreg.core.design import Design
-from fastreg.core.seams import Plan, Rows, State
-from fastreg.core.status import Status
+from fastreg.core.arrays import Array
+from fastreg.core.seams import Plan, State
 from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
 from fastreg.models.ols import ols_plan
@@ -21,7 +15,7 @@ def estimate(problem: Problem, model: LinearModel) -> dict[str, Array]:
         from fastreg.api.windows import fit_windows
 
         fields = fit_windows(problem, options, model)
-        if problem.source is not None and problem.source.has_response_axis:
+        if problem.has_response_axis:
             return {name: xp.moveaxis(value, 0, 1) for name, value in fields.items()}
         return fields
 
@@ -43,30 +37,3 @@ def run_by_fit(problem: Problem, plan: Plan, given: State | None = None) -> dict
         device=options.device,
     )
     return {name: value[0, ...] for name, value in fields.items()} if only_reordered else fields
-
-
-def unanchored(problem: Problem, model: LinearModel, fields: dict[str, Array]) -> dict[str, Array]:
-    """A field "unanchored" for the coefficients that are measured from a level which their fit
-    lacks, if there can be any. Another level would silently take its place."""
-    xp = problem.library.xp
-    deficient = fields["status"] == int(Status.RANK_DEFICIENT)
-    if not problem.baselines or not xp.any(deficient):
-        return {}
-
-    # The share of a fit's rows that have the level is the intercept of a fit to its indicator.
-    columns, leading = problem.rows.columns, [1] * len(problem.rows.batch_shape)
-    gaps = {
-        name if name.startswith("weights") else "used." + name: b for name, b in columns.items()
-    }
-    nothing = (columns["x"][0][..., :0],)
-    tally = LinearModel(Design(), replace(model.precision, data=64), model.weight_type)
-    options = replace(problem.options, progress=False)
-    hidden = xp.zeros_like(fields["coef"], dtype=xp.bool)
-    for rows, coefficients in problem.baselines:
-        level = problem.library.numbers("level", rows.reshape(*leading, -1, 1))
-        counting = problem._replace(
-            rows=Rows({**gaps, "x": nothing, "y": (level,)}), options=options
-        )
-        absent = ~(estimate(counting, tally)["coef"] > 1e-14) & deficient[..., None]
-        hidden |= absent & beside(xp, np.isin(np.arange(hidden.shape[-1]), coefficients), hidden)
-    return {"unanchored": hidden}

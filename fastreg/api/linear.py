@@ -2,7 +2,8 @@
 
 from typing import Any, TypeVar, Unpack
 
-from fastreg.api.layouts import estimate, unanchored
+from fastreg.api.layouts import estimate
+from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count
 from fastreg.inputs.options import LinearOptions, parse_options
@@ -74,7 +75,12 @@ def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> Li
     name = _single_predictor("polyfit", problem)
     names = tuple(name if power == 1 else f"{name}^{power}" for power in range(1, degree + 1))
     terms = plain_terms(names, intercept=problem.options.intercept)
-    return _fit(LinearFit, problem._replace(terms=terms, baselines=()), degree, one_predictor=True)
+    return _fit(
+        LinearFit,
+        problem._replace(terms=terms, baselines=(), levels=None),
+        degree,
+        one_predictor=True,
+    )
 
 
 def _single_predictor(model: str, problem: Problem) -> str:
@@ -88,6 +94,5 @@ def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: b
     model = linear_model(problem, degree)
     fields = estimate(problem, model)
     refuse_bad_values(problem, fields["status"])
-    if problem.baselines:
-        fields |= unanchored(problem, model, fields)
+    fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)
     return result(fields, describe(problem, model, one_predictor=one_predictor))

@@ -7,23 +7,33 @@ it drops no rows: which rows a fit omits is decided per fit.
 from __future__ import annotations
 
 import math
+import re
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
-from formulaic.transforms.contrasts import TreatmentContrasts
 
 from fastreg.inputs import series
+from fastreg.inputs.factors import as_factor, baselines
 from fastreg.inputs.formulas import Side, factor_variables
-from fastreg.inputs.keys import Key, number_rows
+from fastreg.inputs.keys import Key
 from fastreg.inputs.libraries import NUMPY
 from fastreg.inputs.tables import Columns, numbers
-from fastreg.inputs.terms import INTERCEPT, MAX_FACTOR_COLUMNS, Baseline, Predictors, Term
+from fastreg.inputs.terms import INTERCEPT, MAX_FACTOR_COLUMNS, Predictors, Term
+
+_LEARNING = ("center", "scale", "standardize", "poly", "bs", "cc", "cr", "cs")
+_MINDS_GAPS = re.compile(r"\b(fillna|(is|not)(na|null)|isnan|isfinite|nan_to_num|lag|shift)\(")
+_SUMMARISES = re.compile(r"\.(nan)?(mean|median|std|var|sum|min|max|quantile|percentile)\(")
+
+
+class _Coded(NamedTuple):
+    spec: ModelSpec
+    matrix: np.ndarray
+    factors: dict[str, pd.Series]  # before they became columns
 
 
 class Coding:
@@ -31,29 +41,39 @@ class Coding:
 
     def __init__(self, side: Side) -> None:
         self._side = side
-        self._spec = ModelSpec(SimpleFormula(side.terms), output="numpy", na_action="ignore")
+        self._spec = self._blank()
 
-    def learn(self, columns: Columns) -> Predictors:
-        """Code the columns that the fits use."""
-        frame, blank = self._typed(columns), self._spec
-        matrix, factors = self._evaluate(frame, blank.update(transform_state={}, encoder_state={}))
-        complete = np.isfinite(frame.select_dtypes("number")).all(axis=1)
-        if any(matrix.model_spec.transform_state.values()) and not complete.all():
-            # One gap would spoil the mean or the knots of a transform for all rows.
-            learnt, _ = self._evaluate(
-                frame[complete], blank.update(transform_state={}, encoder_state={})
-            )
-            state = learnt.model_spec.transform_state
-            matrix, factors = self._evaluate(
-                frame, blank.update(transform_state=state, encoder_state={})
-            )
-        self._spec = matrix.model_spec
-        predictors = self._predictors(columns, matrix, factors)
-        return predictors._replace(baselines=tuple(self._baselines(factors)))
+    def learn(self, columns: Columns, usable: np.ndarray | bool = True) -> Predictors:
+        """Code the columns that the fits use. Levels come from the `usable` rows alone."""
+        frame = self._typed(columns)
+        coded = _evaluate(frame, self._blank())
+        state = coded.spec.transform_state
+        if any(state.values()):
+            # One gap in what a transform is given would spoil its mean or its knots for all rows.
+            given = _evaluate(frame, self._blank(), dict.fromkeys(_LEARNING, _unchanged))
+            if not (complete := np.isfinite(given.matrix).all(axis=1)).all():
+                state = _evaluate(frame[complete], self._blank()).spec.transform_state
+                coded = _evaluate(frame, self._blank(state))
+        if coded.factors:
+            usable = usable & ~self._missing(columns, coded) & ~np.isnan(coded.matrix).any(axis=1)
+            if usable.any() and any(
+                v[usable].nunique() < v.nunique() for v in coded.factors.values()
+            ):
+                kept = frame[usable].apply(_without_unused_levels)
+                coded = _evaluate(frame, _evaluate(kept, self._blank(state)).spec)
+        self._spec = coded.spec
+        found = tuple(baselines(coded.spec, coded.factors))
+        return self._predictors(columns, coded)._replace(baselines=found)
 
     def apply(self, columns: Columns) -> Predictors:
         """Code new rows in the same way. A level not seen before is a missing value."""
-        return self._predictors(columns, *self._evaluate(self._typed(columns), self._spec))
+        for factor in self._python_factors:
+            if _SUMMARISES.search(factor.expr):
+                raise ValueError(
+                    f"{factor.expr} would summarise the new rows instead of the fitted ones; "
+                    "fit with center() or scale(), or add the column to the frame"
+                )
+        return self._predictors(columns, _evaluate(self._typed(columns), self._spec))
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -67,82 +87,81 @@ class Coding:
     def has_factors(self) -> bool:
         return bool(self._spec.factor_contrasts)
 
+    @property
+    def _python_factors(self) -> list[Any]:
+        return [factor for factor in self._side.factors if factor.eval_method.value == "python"]
+
+    def _blank(self, transform_state: dict[str, Any] | None = None) -> ModelSpec:
+        formula, state = SimpleFormula(self._side.terms), transform_state or {}
+        return ModelSpec(formula, output="numpy", na_action="ignore", transform_state=state)
+
     def _typed(self, columns: Columns) -> pd.DataFrame:
         """Floats, so that no product overflows; but labels stay as they are."""
-        marked = {
-            name
-            for f in self._side.factors
-            if f.expr.startswith("C(")
-            for name in factor_variables(f)
-        }
+        in_c = [factor for factor in self._python_factors if factor.expr.startswith("C(")]
+        marked = {name for factor in in_c for name in factor_variables(factor)}
+        learnt = {f.expr for f in self._spec.factor_contrasts} if self._spec.structure else set()
         typed = {}
         for name in self._side.variables:
             column = columns[name]
-            if not series.is_number(column):
-                codes, (levels,) = number_rows([Key.of(name, column)])
-                known = levels.values[~levels.is_null()]
-                typed[name] = pd.Categorical.from_codes(
-                    np.where(codes < len(known), codes, -1), known
-                )
+            if name in learnt or not series.is_number(column):
+                typed[name] = as_factor(name, column, is_meant=name in marked | learnt)
             elif name in marked and (values := series.to_numpy(column)).dtype.kind != "f":
                 typed[name] = values.astype(np.int64) if values.dtype.kind in "iu" else values
             else:
                 typed[name] = numbers(name, column).astype(np.float64, copy=False)
         return pd.DataFrame(typed, copy=False)
 
-    def _evaluate(self, frame: pd.DataFrame, spec: ModelSpec) -> tuple[Any, dict[str, pd.Series]]:
-        materializer = _Materializer(frame)
-        try:
-            # Warnings about new levels and invalid values: those become missing values.
-            with warnings.catch_warnings(action="ignore"):
-                return materializer.get_model_matrix(spec), materializer.factors
-        except FormulaicError as error:
-            raise ValueError(f"cannot evaluate the formula: {error}") from None
+    def _missing(self, columns: Columns, coded: _Coded) -> np.ndarray:
+        """The gaps that leave no NaN in the matrix."""
+        missing = np.zeros(len(coded.matrix), dtype=bool)
+        for factor, contrasts in coded.spec.factor_contrasts.items():
+            missing |= ~coded.factors[factor.expr].isin(contrasts.levels).to_numpy()
+        for factor in self._python_factors:  # a comparison, for one, turns a gap into False
+            for name in () if _MINDS_GAPS.search(factor.expr) else factor_variables(factor):
+                missing |= Key.of(name, columns[name]).is_null()
+        return missing
 
-    def _predictors(
-        self, columns: Columns, matrix: Any, factors: dict[str, pd.Series]
-    ) -> Predictors:
-        missing = np.zeros(len(matrix), dtype=bool)
-        for factor, coded in self._spec.factor_contrasts.items():
-            missing |= ~factors[factor.expr].isin(coded.levels).to_numpy()
+    def _predictors(self, columns: Columns, coded: _Coded) -> Predictors:
         single = {name for name in self._side.variables if series.is_float32(columns[name])}
         bits = [
             32 if any(single.intersection(factor_variables(f)) for f in part.term.factors) else 64
-            for part in self._spec.structure
+            for part in coded.spec.structure
             for _ in part.columns
         ]
-        first = int(self._side.has_intercept)
-        block = NUMPY.numbers("the formula's terms", np.asarray(matrix.__wrapped__))[:, first:]
-        return Predictors((block,), missing if missing.any() else None, tuple(bits[first:]))
+        levels, count = [], 0
+        for factor, contrasts in sorted(coded.spec.factor_contrasts.items()):
+            codes = pd.Index(contrasts.levels).get_indexer(coded.factors[factor.expr])
+            levels.append(count + np.maximum(codes, 0))
+            count += len(contrasts.levels)
+        first, missing = int(self._side.has_intercept), self._missing(columns, coded)
+        return Predictors(
+            (coded.matrix[:, first:],),
+            missing if missing.any() else None,
+            tuple(bits[first:]),
+            levels=np.stack(levels, axis=-1) if levels else None,
+        )
 
-    def _baselines(self, factors: dict[str, pd.Series]) -> Iterator[Baseline]:
-        contrasts = {factor.expr: coded for factor, coded in self._spec.factor_contrasts.items()}
-        # Each term's numeric factors, its factors coded as contrasts, and its columns.
-        parts = []
-        for part, indices in zip(
-            self._spec.structure, self._spec.term_indices.values(), strict=True
-        ):
-            for scoped in part.scoped_terms:
-                numeric = {f.factor.expr for f in scoped.factors} - contrasts.keys()
-                parts.append(
-                    (numeric, {f.factor.expr for f in scoped.factors if f.reduced}, indices)
-                )
 
-        for name, coded in contrasts.items():
-            # A contrast measures from what is left of its term without the factor.
-            affected = {
-                index
-                for numeric, reduced, _ in parts
-                if name in reduced
-                for other_numeric, other_reduced, indices in parts
-                if other_numeric == numeric and other_reduced <= reduced
-                for index in indices
-            }
-            levels = coded.levels
-            if affected and isinstance(coded.contrasts, TreatmentContrasts):
-                levels = [coded.contrasts.get_drop_field(levels, reduced_rank=False)]
-            for level in levels if affected else ():
-                yield Baseline((factors[name] == level).to_numpy(), tuple(sorted(affected)))
+def _evaluate(
+    frame: pd.DataFrame, spec: ModelSpec, context: dict[str, Any] | None = None
+) -> _Coded:
+    materializer = _Materializer(frame, context)
+    try:
+        # Warnings about new levels and invalid values: those become missing values.
+        with warnings.catch_warnings(action="ignore"):
+            coded = materializer.get_model_matrix(spec)
+    except FormulaicError as error:
+        raise ValueError(f"cannot evaluate the formula: {error}") from None
+    matrix = NUMPY.numbers("the formula's terms", np.asarray(coded.__wrapped__))
+    return _Coded(coded.model_spec, matrix, materializer.factors)
+
+
+def _unchanged(values: Any, *_: Any, **__: Any) -> Any:
+    return values
+
+
+def _without_unused_levels(column: pd.Series) -> pd.Series:
+    return column.cat.remove_unused_categories() if column.dtype == "category" else column
 
 
 class _Materializer(PandasMaterializer):  # type: ignore[misc]
@@ -163,7 +182,7 @@ class _Materializer(PandasMaterializer):  # type: ignore[misc]
         )
         for name, count in levels.items():
             if count == 0:
-                raise ValueError(f"the factor {name} has no levels: all its values are missing")
+                raise ValueError(f"the factor {name} has no levels: no row has a value for it")
         for term in spec.formula:
             count = math.prod(levels.get(factor.expr, 1) for factor in term.factors)
             if count > MAX_FACTOR_COLUMNS + 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -41,6 +42,10 @@ def parse(formula: str, available: tuple[str, ...] = ()) -> tuple[Side, Side]:
     formulaic = require("formulaic", "frames", "a formula")
     if "~" not in formula:
         raise ValueError(f"the formula {formula!r} needs a '~', as in 'y ~ x1 + x2'")
+    if re.search(r"[-*/:^]", _outside_brackets(formula.partition("~")[0])):
+        raise ValueError(
+            f"in {formula!r}, arithmetic on the response goes inside I(), as in I(y - z)"
+        )
     try:
         parsed = formulaic.Formula(
             formula, _context={"__formulaic_variables_available__": available}
@@ -85,6 +90,11 @@ def factor_variables(factor: Any) -> list[str]:
         quoted.get(n.id, n.id) for n in nodes if isinstance(n, ast.Name) and n not in functions
     ]
     return names + [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", "") == "Q"]
+
+
+def _outside_brackets(text: str) -> str:
+    """Without back-quoted names, calls and braces. Bare parentheses hide nothing."""
+    return re.sub(r"`[^`]*`|\w\(.*\)|\{.*\}", "", text)
 
 
 def _is_constant(term: Any) -> bool:

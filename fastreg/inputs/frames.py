@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastreg.inputs import formulas, series
+from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.inputs.options import COLUMN_OPTIONS, Options
 from fastreg.inputs.tables import Columns, Table, plain_predictors
 from fastreg.inputs.terms import Predictors, Term, plain_terms
@@ -70,19 +74,17 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
         if names:
             chosen: Any = [columns[name] for name in names]
             options = replace(options, **{option: chosen if option == "by" else chosen[0]})
-    predictors, x, terms = _learn(right, x_names, columns, intercept=options.intercept)
 
     labels: tuple[str, ...] = (str(getattr(y, "name", None) or "y"),)
     response, has_axis = None, False
     if y_names or series.is_frame(y):
-        has_axis = options.responses is not None or not y_names
-        y_columns = columns if y_names else Table("y", y).read(Table("y", y).names)
-        y_names = y_names or list(y_columns)
-        response, values, labels = _learn_response(
-            left if left and left.terms else None, y_names, y_columns
-        )
-        has_axis = has_axis or len(labels) > 1
+        y_columns = columns if y_names else Table("y", y).read_all()
+        side = left if left and left.terms else None
+        response, values, labels = _learn_response(side, y_names or list(y_columns), y_columns)
+        has_axis = options.responses is not None or not y_names or len(labels) > 1
         y = response_matrix(values, has_axis=has_axis)
+    usable = partial(_usable_rows, y, options.weights)
+    predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable)
 
     dates = tuple(str(name) for name in x_names if series.is_time(columns[name]))
     library = next(iter(columns.values())).implementation.value
@@ -92,17 +94,25 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
 
 def response_matrix(sides: Predictors, *, has_axis: bool) -> np.ndarray:
     """(responses, rows), or without that axis (rows,)."""
-    if len(sides.blocks) == 1:
-        return sides.blocks[0].T if has_axis else sides.blocks[0][:, 0]
-    return np.concat([block.T for block in sides.blocks])
+    if len(sides.blocks) > 1:
+        return np.concat([block.T for block in sides.blocks])
+    block = sides.blocks[0] if sides.missing is None else sides.dense()
+    return block.T if has_axis else block[:, 0]
+
+
+def responses_of(frame: Any) -> np.ndarray:
+    """A frame that is passed as `y` holds one response per column."""
+    columns = Table("y", frame).read_all()
+    return response_matrix(_learn_response(None, list(columns), columns)[1], has_axis=True)
 
 
 def check_alignment(arguments: dict[str, Any]) -> None:
     """Rows are matched by position, so pandas objects must agree on their index."""
     indexed = [
-        (n, a.index)
-        for n, a in arguments.items()
-        if type(a).__module__.startswith("pandas") and hasattr(a, "index")
+        (name, part.index)
+        for name, value in arguments.items()
+        for part in (value[:8] if name == "by" and isinstance(value, list | tuple) else [value])
+        if type(part).__module__.startswith("pandas") and hasattr(part, "index")
     ]
     for name, index in indexed[1:]:
         if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
@@ -115,7 +125,10 @@ def check_alignment(arguments: dict[str, Any]) -> None:
 def column_names(value: Any) -> list[str]:
     """The columns that an option names, if it names any."""
     names = list(value) if isinstance(value, list | tuple) else [value]
-    return names if all(isinstance(name, str) for name in names) else []
+    if any(map(series.is_series, names[:8])) and any(isinstance(name, str) for name in names):
+        raise TypeError("pass either the names of columns or the columns themselves, not both")
+    is_name = type(value) is int or all(isinstance(name, str) for name in names)
+    return names if is_name else []
 
 
 def _response_names(options: Options, y: Any) -> list[Any]:
@@ -129,23 +142,39 @@ def _response_names(options: Options, y: Any) -> list[Any]:
 
 
 def _sides(formula: str, free: list[Any], options: Options) -> tuple[formulas.Side, formulas.Side]:
-    left, right = formulas.parse(formula, tuple(map(str, free)) if "." in formula else ())
+    has_dot = re.search(r"(?<![\w)`])\.(?!\w)", formula)
+    available = tuple(map(str, free)) if has_dot else ()
+    if re.search("`[01]`", formula) or {"0", "1"}.intersection(available):
+        raise ValueError("a formula reads 0 and 1 as the intercept; rename the columns so named")
+    left, right = formulas.parse(formula, available)
     if bool(left.variables) == (options.responses is not None):
         raise ValueError(
             "name the response either in the formula, as in 'y ~ x', "
             "or beside it, as in '~ x' with responses=[...]"
         )
-    if any("lag(" in f.expr for f in left.factors + right.factors) and (
-        options.by is not None or options.time is not None
-    ):
+    code = [f.expr for f in left.factors + right.factors if f.eval_method.value == "python"]
+    is_laid_out = options.by is not None or options.time is not None
+    if is_laid_out and any(re.search(r"\blag\(", expression) for expression in code):
         raise ValueError(
             "lag() in a formula knows nothing of by= or time=; add the lagged column to the frame"
         )
     return left, right if options.intercept else right.without_intercept()
 
 
+def _usable_rows(y: np.ndarray, weights: Any) -> Any:
+    """Where some fit has a response and a weight."""
+    usable = ~np.isnan(y).reshape(-1, y.shape[-1]).all(axis=0) if y.size else np.True_
+    if is_on_host(weights) and np.shape(weights) == y.shape[-1:]:
+        return usable & (host_numbers("weights", weights) > 0)
+    return usable
+
+
 def _learn(
-    side: formulas.Side | None, names: list[Any], columns: Columns, *, intercept: bool
+    side: formulas.Side | None,
+    names: list[Any],
+    columns: Columns,
+    intercept: bool = False,
+    usable: Callable[[], Any] = lambda: True,
 ) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
     if side is None or (side.is_plain and all(series.is_number(columns[name]) for name in names)):
         terms = plain_terms(tuple(map(str, names)), intercept=intercept)
@@ -153,7 +182,7 @@ def _learn(
     from fastreg.inputs.coding import Coding
 
     coding = Coding(side)
-    predictors = coding.learn(columns)
+    predictors = coding.learn(columns, usable())
     return Recipe(tuple(names), coding), predictors, coding.terms
 
 
@@ -166,7 +195,7 @@ def _learn_response(
                 raise TypeError(
                     f"the response {name!r} must hold numbers, not {columns[name].dtype}"
                 )
-    recipe, values, terms = _learn(side, names, columns, intercept=False)
+    recipe, values, terms = _learn(side, names, columns)
     if recipe.coding is not None and recipe.coding.has_factors:
         raise TypeError(f"the response {terms[0].name} must be a number, not a factor")
     return recipe, values, tuple(name for term in terms for name in term.columns)

@@ -12,6 +12,7 @@ from fastreg.core.arrays import is_traced, to_host
 from fastreg.core.seams import Ranges
 from fastreg.inputs import series
 from fastreg.inputs.libraries import is_on_host, split_mask
+from fastreg.inputs.tables import Table
 
 
 class Key:
@@ -136,6 +137,8 @@ class Key:
 
 def as_keys(by: Any) -> list[Key]:
     """The argument `by`: one column of labels, or a tuple or list of them."""
+    if series.is_frame(by):
+        by = list(Table("by", by).read_all().values())
     several = isinstance(by, tuple | list) and any(
         series.is_series(part) or np.ndim(part) for part in by[:1]
     )

@@ -21,6 +21,7 @@ class Labels:
     kind: Kind
     keys: tuple[Key, ...]
     index: np.ndarray  # broadcasts against the batch
+    along: tuple[int, ...] | None = None  # its axes, from the end, where sizes might not tell
 
     def __hash__(self) -> int:
         return hash((self.kind, self.index.shape))
@@ -36,14 +37,21 @@ class Labels:
     def select(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> Labels:
         """For `batch[key]`. The index stays of size one along axes that it does not vary on."""
         chosen = np.broadcast_to(self.index, shape)[key]
+        kept = chosen.shape
         for axis in range(chosen.ndim):
             first = chosen[(*[slice(None)] * axis, slice(1), ...)]
             if chosen.strides[axis] == 0 or np.all(chosen == first):
                 chosen = first
-        return replace(self, index=np.asarray(chosen))
+        along = None
+        if chosen.size == 1:
+            moved = (_moved_axis(axis, len(shape), key) for axis in self.axes(shape))
+            along = tuple(a - chosen.ndim for a in moved if a is not None and kept[a] == 1)
+        return replace(self, index=np.asarray(chosen), along=along)
 
     def axes(self, shape: tuple[int, ...]) -> list[int]:
-        """The batch axes along which the labels run. A lone one runs along an axis of size one."""
+        """The batch axes along which the labels run."""
+        if self.along is not None:
+            return [len(shape) + axis for axis in self.along]
         own = range(len(shape) - self.index.ndim, len(shape))
         running = [axis for axis, size in zip(own, self.index.shape, strict=True) if size != 1]
         return running or [axis for axis in own if shape[axis] == 1][:1]
@@ -72,6 +80,27 @@ class Labels:
     def _positions(self) -> dict[tuple[Any, ...], int]:
         rows = zip(*(key.plain() for key in self.keys), strict=True)
         return {labels: position for position, labels in enumerate(rows)}
+
+
+def _moved_axis(axis: int, axes: int, key: tuple[Any, ...]) -> int | None:
+    """Where indexing by `key`, which holds an ellipsis, puts an axis; None if it takes it away."""
+    spans = [_span(part) for part in key if part is not Ellipsis]
+    at = next(place for place, part in enumerate(key) if part is Ellipsis)
+    spans[at:at] = [(1, 1)] * (axes - sum(taken for taken, _ in spans))
+    old = new = 0
+    for taken, given in spans:
+        if old <= axis < old + taken:
+            return new if (taken, given) == (1, 1) else None
+        old, new = old + taken, new + given
+    return None
+
+
+def _span(part: Any) -> tuple[int, int]:
+    """How many axes one part of an index takes, and how many it gives."""
+    if part is None or isinstance(part, slice):
+        return int(part is not None), 1
+    array = np.asarray(part)
+    return (array.ndim, 1) if array.dtype == bool else (1, array.ndim)
 
 
 def _as_dates(key: Key) -> Key:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.seams import Ranges
+from fastreg.inputs import series
 from fastreg.inputs.keys import Key, as_keys, find_groups, spread_over_rows
 
 
@@ -28,12 +29,8 @@ def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
         return layout
     times = Key.of("time", time)
     _check_length("time", times, rows)
-    if (
-        times.values.dtype.kind == "O"
-        and not isinstance(times.column, np.ndarray)
-        and times.column.dtype.is_integer()
-    ):
-        times = Key(times.name, times.values.astype(np.float64))
+    if series.is_series(time) and times.values.dtype.kind == "O":  # integers with nulls, say
+        times = Key(times.name, series.to_numpy(times.column))
     if times.values.dtype.kind not in "mMiuf":
         raise TypeError(
             f"time must hold dates or numbers, not {times.column.dtype}; parse it first"

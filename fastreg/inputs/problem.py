@@ -11,7 +11,7 @@ from fastreg.core.seams import Ranges, Rows
 from fastreg.core.status import Status
 from fastreg.inputs import series
 from fastreg.inputs.arrays import line_up
-from fastreg.inputs.frames import Source, check_alignment, read_call
+from fastreg.inputs.frames import Source, check_alignment, read_call, responses_of
 from fastreg.inputs.keys import Key, spread_over_rows
 from fastreg.inputs.labels import Labels
 from fastreg.inputs.layout import Layout, find_layout, set_aside
@@ -32,6 +32,12 @@ class Problem(NamedTuple):
     source: Source | None = None
     baselines: tuple[Baseline, ...] = ()
     dates: tuple[str, ...] = ()  # the predictors that count days
+    levels: np.ndarray | None = None  # as in `Predictors`
+
+    @property
+    def has_response_axis(self) -> bool:
+        """Whether a frame's responses form the last batch axis."""
+        return self.source is not None and self.source.has_response_axis
 
     @property
     def shares_design(self) -> bool:
@@ -68,21 +74,24 @@ class Problem(NamedTuple):
 
     def labels(self) -> tuple[Labels, ...]:
         layout, labels = self.layout, []
-        has_responses = self.source is not None and self.source.has_response_axis
         if self.options.is_windowed:
-            shape = (-1, 1) if has_responses else (-1,)
+            shape = (-1, 1) if self.has_response_axis else (-1,)
             rows = np.arange(self.rows.length)
             if layout.runs is not None and layout.by_label is not None:
                 group = spread_over_rows(layout.runs, np.argsort(layout.by_label))
-                labels.append(Labels("group", layout.keys, group.reshape(shape)))
+                labels.append(Labels("group", layout.keys, group.reshape(shape), (-len(shape),)))
             times = () if layout.time is None else (layout.time.take(rows),)
-            labels.append(Labels("row", (Key("row", rows), *times), rows.reshape(shape)))
+            labels.append(
+                Labels("row", (Key("row", rows), *times), rows.reshape(shape), (-len(shape),))
+            )
         elif layout.keys:
             index = np.arange(len(layout.keys[0])).reshape(-1, *[1] * len(self.rows.batch_shape))
-            labels.append(Labels("group", layout.keys, index))
-        if self.source is not None and has_responses:
+            labels.append(Labels("group", layout.keys, index, (-index.ndim,)))
+        if self.source is not None and self.has_response_axis:
             names = np.array(self.source.response_names, dtype=object)
-            labels.append(Labels("response", (Key("response", names),), np.arange(len(names))))
+            labels.append(
+                Labels("response", (Key("response", names),), np.arange(len(names)), (-1,))
+            )
         return tuple(labels)
 
 
@@ -101,11 +110,13 @@ def prepare(
         X, y, options = call.x, call.y, call.options
     elif options.responses is not None:
         raise ValueError("responses= goes with a formula; with arrays, pass y as (responses, rows)")
+    elif series.is_frame(y):
+        y = responses_of(y)
     library, rows, precision = line_up(X, y, options, one_predictor=one_predictor)
 
     if call is not None:
         problem = Problem(library, rows, precision, options, call.terms, source=call.source)
-        problem = problem._replace(baselines=X.baselines, dates=call.dates)
+        problem = problem._replace(baselines=X.baselines, dates=call.dates, levels=X.levels)
     else:
         names = ("x",) if one_predictor else tuple(f"x{j + 1}" for j in range(rows.widths["x"]))
         terms = plain_terms(names, intercept=options.intercept)
@@ -133,9 +144,10 @@ def refuse_bad_values(problem: Problem, status: Array) -> None:
 
         for name, blocks in columns.items() if problem.options.nan_policy == "raise" else ():
             if any(is_known_to_hold(b if name.endswith(".mask") else b != b) for b in blocks):
+                name = name.removesuffix(".mask")
                 raise ValueError(
-                    f"{name.removesuffix('.mask')} has missing values and nan_policy is 'raise'; "
-                    "pass nan_policy='omit' to drop those rows"
+                    f"{'a predictor' if name == 'x' else name} has missing values and nan_policy "
+                    "is 'raise'; pass nan_policy='omit' to drop those rows"
                 )
 
 

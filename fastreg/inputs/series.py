@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from narwhals import Series
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
+_SERIES_TYPES = ("Series", "ChunkedArray", "Index", "Categorical")
 _SAMPLE = 1000
 
 
@@ -20,12 +21,14 @@ def is_frame(value: Any) -> bool:
 
 def is_series(value: Any) -> bool:
     library = type(value).__module__.partition(".")[0]
-    return library in _FRAME_LIBRARIES and type(value).__name__ in ("Series", "ChunkedArray")
+    return library in _FRAME_LIBRARIES and type(value).__name__.endswith(_SERIES_TYPES)
 
 
 def as_series(value: Any) -> Series[Any]:
     import narwhals as nw
 
+    if type(value).__name__.endswith(("Index", "Categorical")):
+        value = sys.modules["pandas"].Series(value)
     return nw.from_native(value, series_only=True)
 
 
@@ -122,10 +125,12 @@ def _unboxed(series: Series[Any]) -> Series[Any]:
     """pandas can hold numbers and dates as Python objects, which must not pass for labels."""
     import narwhals as nw
 
-    if series.dtype != nw.Object or not series.implementation.is_pandas():
+    if series.dtype not in (nw.Object, nw.Unknown) or not series.implementation.is_pandas():
         return series
     pd, native = sys.modules["pandas"], series.to_native()
     kind = pd.api.types.infer_dtype(native)
+    if isinstance(native.dtype, pd.PeriodDtype):
+        return as_series(native.dt.to_timestamp())
     if kind in ("date", "datetime"):
         return as_series(pd.to_datetime(native, utc=True))
     if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):

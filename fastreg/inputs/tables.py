@@ -26,7 +26,7 @@ class Table:
 
         if series.is_series(frame):
             column = series.as_series(frame)
-            frame = column.alias(column.name or "x").to_frame()
+            frame = column.alias("x" if column.name in (None, "") else column.name).to_frame()
         try:
             self._frame = nw.from_native(frame)
         except TypeError:
@@ -41,9 +41,14 @@ class Table:
             self._frame.collect_schema().names() if self._is_lazy else self._frame.columns
         )
 
+    def read_all(self) -> Columns:
+        return self.read(self.names)
+
     def read(self, names: Iterable[Any]) -> Columns:
         """These columns. A lazy frame computes no others."""
-        names, known = list(dict.fromkeys(names)), set(self.names)
+        # A formula can only spell a name that is not text, as pandas allows, as text.
+        names = list(dict.fromkeys(names))
+        known = {str(name): name for name in self.names} | {name: name for name in self.names}
         for name in names:
             if name not in known:
                 texts = [str(other) for other in self.names]
@@ -53,7 +58,7 @@ class Table:
                 raise ValueError(f"the frame has no column {name!r}; {hint}")
         names = names or self.names[:1]  # for the number of rows
         frame = self._frame.select(names).collect() if self._is_lazy else self._frame
-        return {name: frame.get_column(name) for name in names}
+        return {name: frame.get_column(known[name]) for name in names}
 
 
 def numbers(name: Any, column: Series[Any], advice: str = "") -> np.ndarray:

@@ -31,6 +31,7 @@ class Predictors(NamedTuple):
     missing: np.ndarray | None = None  # rows that lack a value but hold no NaN
     bits: tuple[int, ...] = ()  # per column, the precision that it was stored in
     baselines: tuple[Baseline, ...] = ()
+    levels: np.ndarray | None = None  # (rows, factors), numbered on from factor to factor
 
     def dense(self) -> np.ndarray:
         matrix = np.concat(self.blocks, axis=1)

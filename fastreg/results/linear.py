@@ -19,6 +19,7 @@ from fastreg.core.status import Status
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
 from fastreg.core.wald import robust_model_wald
 from fastreg.inputs.libraries import host_numbers, is_on_host
+from fastreg.inputs.tables import Table
 from fastreg.results import hypotheses, prediction, tails
 from fastreg.results.fit import derived
 from fastreg.results.linear_tables import STATISTICS, fit_table, term_table
@@ -172,6 +173,8 @@ class LinearFit(LinearPredictor):
         check_choice("kind", kind, ("mean", "observation"))
         if weights is not None and kind == "mean":
             raise ValueError("weights describe new observations, so they need kind='observation'")
+        if isinstance(weights, str):
+            weights = Table("X", X).read([weights])[weights]
         if kind == "observation":
             weights = host_numbers("weights", 1.0 if weights is None else weights).astype(
                 np.float64

@@ -9,7 +9,13 @@ import numpy as np
 from fastreg.core.arrays import Array, beside
 from fastreg.core.seams import State
 from fastreg.inputs import series
-from fastreg.inputs.frames import column_names, response_matrix
+from fastreg.inputs.frames import (
+    Recipe,
+    check_alignment,
+    column_names,
+    response_matrix,
+    responses_of,
+)
 from fastreg.inputs.keys import as_keys
 from fastreg.inputs.labels import Kind
 from fastreg.inputs.libraries import Library, without_mask
@@ -23,42 +29,38 @@ class NewRows(NamedTuple):
     X: Any
     y: Any = None
     by: Any = None
+    levels: np.ndarray | None = None  # as in `Predictors`
 
     def read(self, fit: Fit, *, with_response: bool = False) -> NewRows:
-        """Arrays in place of a frame, which also supplies what the fit's own frame did."""
-        source = fit._about.source
-        if source is None or not (series.is_frame(self.X) or series.is_series(self.X)):
+        """Arrays in place of frames. `X` also supplies the columns that the fit's own frame did."""
+        check_alignment(self._asdict())
+        source, (X, y, by, _) = fit._about.source, self
+        if series.is_frame(y):
+            y = responses_of(y)
+        if source is None or not (series.is_frame(X) or series.is_series(X)):
             if source is not None and source.predictors.coding is not None:
                 raise TypeError("this fit's formula codes its columns, so X must be a data frame")
-            if with_response and self.y is None:
+            if with_response and y is None:
                 raise TypeError("residuals need y")
-            return self
-        table, y, by = Table("X", self.X), self.y, self.by
-        if (
-            by is None
-            and source.keys
-            and _axis(fit, "group") is not None
-            and _axis(fit, "row") is None
-        ):
+            return self._replace(y=y)
+
+        if by is None and source.keys and _axis(fit, "group") is not None:
             by = list(source.keys)
-        keys = column_names(by)
-        responses = source.response if with_response and y is None else None
-        if with_response and y is None and responses is None:
-            raise TypeError("residuals need y")
-        columns = table.read(
-            [*source.predictors.variables, *keys, *(responses.variables if responses else ())]
-        )
-        if responses is not None:
-            y = response_matrix(responses.apply(columns), has_axis=source.has_response_axis)
-            if (chosen := fit._about.labels_of("response")) is not None:
-                axis = _axis(fit, "response")
-                y = y[chosen.index.reshape(() if axis is None else -1)]
-        X = source.predictors.apply(columns).dense()
-        return NewRows(
-            X[:, 0] if fit._about.one_predictor else X,
-            y,
-            [columns[k] for k in keys] if keys else by,
-        )
+        keys, response = column_names(by), None
+        if with_response and (y is None or isinstance(y, str)):
+            response = source.response if y is None else Recipe((y,))
+            if response is None:
+                raise TypeError("residuals need y")
+        wanted = [*source.predictors.variables, *keys, *(response.variables if response else ())]
+        columns = Table("X", X).read(wanted)
+        if response is not None:
+            chosen = fit._about.labels_of("response") if y is None else None
+            y = response_matrix(response.apply(columns), has_axis=chosen is not None)
+            if chosen is not None:
+                y = y[chosen.index.reshape(() if _axis(fit, "response") is None else -1)]
+        predictors = source.predictors.apply(columns)
+        X = predictors.dense()[:, 0] if fit._about.one_predictor else predictors.dense()
+        return NewRows(X, y, [columns[key] for key in keys] if keys else by, predictors.levels)
 
     def arrays(self, fit: Fit, library: Library) -> dict[str, Array]:
         """`x` as (..., q, k), and any `y` as (..., q)."""
@@ -108,7 +110,7 @@ class NewRows(NamedTuple):
             if group_axis is not None and x.ndim - 2 < axes - group_axis:
                 raise ValueError(
                     "these fits are grouped, so pass by= with each new row's key; "
-                    "or, for every group's prediction at the same rows, pass X[None]"
+                    "or, for every group's prediction at the same rows, pass them as (1, q, k)"
                 )
             return {n: a[(*[slice(None)] * axes, None, ...)] for n, a in per_fit.items()}, axes + 1
         if row_axis is not None and fit.shape[row_axis] != rows:

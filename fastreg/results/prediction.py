@@ -12,6 +12,7 @@ from fastreg import engines
 from fastreg.core.arrays import (
     Array,
     Namespace,
+    beside,
     float_type,
     matvec,
     nonnegative,
@@ -97,7 +98,12 @@ def over_rows(
     """Apply a step to every pair of a fit and one of its new rows."""
     library = library_of({"the fit": fit.coef, "X": new.X, "y": new.y})
     xp, rows = library.xp, new.arrays(fit, library) | dict(per_row or {})
-    paired, axes = new.pair(fit, {**per_fit, "failed": ~fit._has_estimates}, rows["x"])
+    absent = {"absent": fit._fields["absent"]} if "absent" in fit._fields else {}
+    paired, axes = new.pair(fit, {**per_fit, **absent, "failed": ~fit._has_estimates}, rows["x"])
+    if absent:
+        paired["failed"] = paired["failed"] | _lacks_level(
+            fit._xp, paired.pop("absent"), new.levels
+        )
     bits = max(library.float_bits(array) for array in (fit.coef, *rows.values()))
     if xp is not np:
         rows = {name: xp.astype(array, float_type(xp, bits)) for name, array in rows.items()}
@@ -117,3 +123,10 @@ def over_rows(
         name: a[(*[None] * (len(shape) - leading), ...)] for name, (a, leading) in given.items()
     }
     return engines.apply(xp, step, aligned, shape, bits)
+
+
+def _lacks_level(xp: Namespace, absent: Array, levels: Any) -> Array:
+    """Per new row, whether its fit never saw one of its levels (q, factors)."""
+    absent = xp.broadcast_to(absent, (*absent.shape[:-2], len(levels), absent.shape[-1]))
+    index = xp.broadcast_to(beside(xp, levels, absent), (*absent.shape[:-2], *levels.shape))
+    return xp.any(xp.take_along_axis(absent, index, axis=-1), axis=-1)

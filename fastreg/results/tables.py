@@ -45,13 +45,19 @@ def tidy(
         is_ours = (
             not isinstance(key.column, np.ndarray) and key.column.implementation.value == backend
         )
-        table[name] = gathered(key.column if is_ours else key.values, index[..., None])
+        table[name] = gathered(key.column if is_ours else _with_nones(key), index[..., None])
     for name, column in columns.items():
         if isinstance(column, Words):
             table[name] = gathered(np.array(column.texts), column.choice)
         else:
             table[name] = flat(column)
     return make_frame(table, backend)
+
+
+def _with_nones(key: Key) -> np.ndarray:
+    """Among objects, a null may be NaN, which only pandas takes for one."""
+    is_objects = key.values.dtype.kind == "O"
+    return np.where(key.is_null(), np.array(None), key.values) if is_objects else key.values
 
 
 def _label_columns(about: Description, batch: tuple[int, ...]) -> list[tuple[Key, np.ndarray]]:
