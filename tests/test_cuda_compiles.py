@@ -5,6 +5,7 @@ import re
 import emulator
 import numpy as np
 import pytest
+from oracles import gaussian
 
 import fastreg as fr
 from fastreg import engines
@@ -107,3 +108,18 @@ def test_the_wide_pass_compiles(kernels_of, architecture, call):
 def test_the_most_columns_fit_in_shared_memory(kernels_of):
     for kernel in kernels_of(lambda new: shuffled_columns(new, 16), wide=False):
         assert "warning" not in compile_for("sm_90", kernel)
+
+
+def test_windows_compile(kernels_of, monkeypatch):
+    """What they launch depends on the values, so these kernels also run."""
+    import cupy
+
+    from fastreg.engines.cuda import launch
+
+    compiled, keys = launch.compiled, set()
+    monkeypatch.setattr(launch, "compiled", lambda *key: keys.add(key) or compiled(*key))
+    X, y = (cupy.asarray(array[0]) for array in gaussian(1, 200, 2))
+    fr.ols(X, y, window=50)
+    assert keys
+    for key in keys:
+        assert "0 bytes spill stores" in compile_for("sm_90", compiled(*key))
