@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_penalised import sample
 
 import fastreg as fr
+from fastreg.cli.main import main
 
 CALLS = [("ridge", 2.0), ("ridge", "gcv"), ("lasso", 0.2), ("lasso", "bic"), ("pcr", 1), ("pls", 1)]
 every_model = pytest.mark.parametrize(("model", "setting"), CALLS)
@@ -75,8 +76,8 @@ def test_paths(model, layout):
 
 @pytest.mark.parametrize("predictors", [2, 20])
 def test_groups_and_shared_designs(predictors):
-    (X,), (y,) = sample(1, 30, predictors)
-    keys = np.r_[np.arange(27) % 3, 0, 0, 3]
+    (X,), (y,) = sample(1, 18, predictors)
+    keys = np.r_[np.arange(15) % 3, 0, 0, 3]
     expected = [fr.ridge(X[keys == key], y[keys == key], 1).coef for key in range(4)]
     assert_allclose(fr.ridge(X, y, 1, by=keys).coef, expected, atol=1e-10)
     assert_allclose(fr.ridge(X, [y, 2 * y], 1).coef[1], 2 * fr.ridge(X, y, 1).coef)
@@ -147,6 +148,22 @@ def test_tables_and_summaries():
     assert "alpha 2, effective df 1.5, R² 0.75, RSS 2, nobs 3" in fit.group("a").summary()
     assert "components" in fr.pls("y ~ x", frame, 1, by="g").summary()
     assert not hasattr(fit, "pvalue")
+
+
+def test_command_line(tmp_path, capsys):
+    data, out = tmp_path / "data.csv", tmp_path / "out.csv"
+    data.write_text("x,y\n-1,48\n0,50\n1,52\n")
+    command = ["fit", str(data), "y ~ x", "-o", str(out), "--model"]
+    for flags, slope in [
+        ("ridge --alpha 2", 1),
+        ("lasso --alpha bic", 2),
+        ("elastic_net --alpha 1 --l1-ratio 1", 0.5),
+        ("pls --components 1", 2),
+    ]:
+        assert main([*command, *flags.split()]) == 0
+        assert_allclose(pl.read_csv(out)["coef"], [50, slope])
+    assert main([*command, "ridge"]) != 0
+    assert "--model ridge needs --alpha" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fastreg.api.diagnostics import adequacy, influence
 from fastreg.api.linear import ols
+from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
 from fastreg.cli.console import note, printable, reason
 from fastreg.cli.files import check_destination, whole_file
 from fastreg.core.extras import require
@@ -22,22 +23,30 @@ class Model(NamedTuple):
     Attributes:
         fit: Takes a formula, a frame and keywords, and refuses those that it cannot honour.
         implies: The `cov_type` that each of these keywords stands for, if none is given.
+        needs: The keywords that it has no default for.
     """
 
     fit: Callable[..., Any]
     implies: Mapping[str, str] = {}
+    needs: tuple[str, ...] = ()
 
 
 MODELS = {
     "ols": Model(ols, {"lags": "HAC", "cluster": "cluster"}),
     "influence": Model(influence),
     "adequacy": Model(adequacy),
+    "ridge": Model(ridge, needs=("alpha",)),
+    "lasso": Model(lasso, needs=("alpha",)),
+    "elastic_net": Model(elastic_net, needs=("alpha",)),
+    "pcr": Model(pcr, needs=("components",)),
+    "pls": Model(pls, needs=("components",)),
 }
 
 _FORMATS = ("csv", "tsv", "json", "parquet")
 _KEYWORDS = (
     *("by", "time", "window", "gap", "halflife", "min_rows", "responses"),
     *("weights", "weight_type", "cov_type", "lags", "cluster", "device"),
+    *("alpha", "l1_ratio", "components"),
 )
 
 
@@ -50,7 +59,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("formula", metavar="FORMULA", help='such as "y ~ x1 + x2"')
     column: dict[str, Any] = {"metavar": "COLUMN"}
     count: dict[str, Any] = {"metavar": "N", "type": int}
-    span: dict[str, Any] = {"metavar": "SPAN", "type": _span}
+    span: dict[str, Any] = {"metavar": "SPAN", "type": _number_or_text}
 
     add = parser.add_argument_group("which fits").add_argument
     add("--by", **column, action="append", help="one fit per key; repeat it for several keys")
@@ -68,6 +77,13 @@ def add_to(commands: Any) -> None:
     add("--cov-type", metavar="TYPE", help="classical (default), HC0 to HC3, HAC or cluster")
     add("--lags", **count, help="of HAC standard errors (implied), or of adequacy's serial test")
     add("--cluster", **column, help="for clustered standard errors, which it implies")
+    add(
+        "--alpha",
+        type=_number_or_text,
+        help="the penalty, or gcv (ridge) or bic (lasso, elastic_net)",
+    )
+    add("--l1-ratio", type=float, metavar="SHARE", help="of elastic_net (default: 0.5)")
+    add("--components", **count, help="of pcr and pls")
     add("--device", choices=["gpu"], help="stream the rows through the GPU")
 
     add = parser.add_argument_group("reading").add_argument
@@ -116,6 +132,9 @@ def run(options: argparse.Namespace) -> None:
 def _fit(options: argparse.Namespace, table: Any) -> Any:
     keywords = {name: value for name in _KEYWORDS if (value := vars(options)[name]) is not None}
     model = MODELS[options.model]
+    for name in model.needs:
+        if name not in keywords:
+            raise ValueError(f"--model {options.model} needs --{name}")
     for name, cov_type in model.implies.items():
         if name in keywords:
             keywords.setdefault("cov_type", cov_type)
@@ -156,8 +175,8 @@ def _output_format(options: argparse.Namespace) -> str:
     return form
 
 
-def _span(text: str) -> int | float | str:
-    """A number of rows, or else a duration for the model to read."""
+def _number_or_text(text: str) -> int | float | str:
+    """Text, such as a duration, is for the model to read."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
