@@ -1,0 +1,1 @@
+"""Choose each fit's terms from its moments, then fit them as `ols` would."""
