@@ -9,6 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+import fastreg as fr
 from fastreg.cli.main import main
 
 pytest.importorskip("pyarrow")
@@ -122,6 +123,17 @@ def test_the_diagnostic_models(fit, frame):
     auxiliary = smf.ols("e ~ x + e1 + e2", frame.assign(e=expected.resid, **lagged)).fit()
     checks = fit("y ~ x", "--model adequacy --lags 2")
     assert checks["breusch_godfrey"][0] == pytest.approx(80 * auxiliary.rsquared)
+
+
+def test_the_selecting_and_transforming_models(fit, frame):
+    chosen = fit("y ~ x + I(x**2)", "--model stepwise --criterion bic --direction backward")
+    expected = fr.stepwise("y ~ x + I(x**2)", frame, "backward", "bic")
+    np.testing.assert_allclose(chosen["coef"], expected.coef)
+    assert fit("y ~ x", "--model best_subset --keep x")["selected"].all()
+    rho = fit("y ~ x", "--model prais_winsten --table fits")["rho"]
+    np.testing.assert_allclose(rho, fr.prais_winsten("y ~ x", frame).rho)
+    power = fit("np.exp(y) ~ x", "--model boxcox --table fits")["power"]
+    np.testing.assert_allclose(power, fr.boxcox("np.exp(y) ~ x", frame).power)
 
 
 def test_the_gapminder_trends(fit, reference_data):

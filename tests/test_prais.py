@@ -100,13 +100,13 @@ def test_hard_designs_lose_no_digits(engine):
 def test_bad_fits_harm_no_other(name):
     X, y = correlated(7, 40, 2)
     y[1, 3], y[2, 2:], y[3, ::2], y[4], y[6, 5] = np.inf, np.nan, np.nan, X[4, :, 0] / 3, np.nan
-    y[5] = 100 * 1.1 ** np.arange(40)
+    y[5] = (-1.1) ** np.arange(40) * 100
     fit = load(name).prais_winsten(X, y)
     assert fit.status.tolist() == [0, fr.Status.NONFINITE, *[fr.Status.TOO_FEW_ROWS] * 2, 0, 0, 0]
     assert np.isnan(fit.coef[1:4]).all()
     assert_close(fit.coef[4], [0, 1 / 3, 0])
     first, last = (iterated_gls(X[i], y[i])[0] for i in (0, 6))
-    assert_close(fit.rho, [first, *[np.nan] * 4, 0.9999, last], rtol=1e-8)
+    assert_close(fit.rho, [first, *[np.nan] * 4, -0.9999, last], rtol=1e-8)
 
 
 def test_under_jax_transforms():

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from fastreg.api.diagnostics import adequacy, influence
 from fastreg.api.linear import ols
 from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
+from fastreg.api.selection import best_subset, stepwise
+from fastreg.api.transforms import boxcox, prais_winsten
 from fastreg.cli.console import note, printable, reason
 from fastreg.cli.files import check_destination, whole_file
 from fastreg.core.extras import require
@@ -31,8 +33,13 @@ class Model(NamedTuple):
     needs: tuple[str, ...] = ()
 
 
+_ROBUST = {"lags": "HAC", "cluster": "cluster"}
 MODELS = {
-    "ols": Model(ols, {"lags": "HAC", "cluster": "cluster"}),
+    "ols": Model(ols, _ROBUST),
+    "best_subset": Model(best_subset, _ROBUST),
+    "stepwise": Model(stepwise, _ROBUST),
+    "prais_winsten": Model(prais_winsten, _ROBUST),
+    "boxcox": Model(boxcox, _ROBUST),
     "influence": Model(influence),
     "adequacy": Model(adequacy),
     "ridge": Model(ridge, needs=("alpha",)),
@@ -44,6 +51,7 @@ MODELS = {
 
 _FORMATS = ("csv", "tsv", "json", "parquet")
 _KEYWORDS = (
+    *("criterion", "direction", "keep"),
     *("by", "time", "window", "gap", "halflife", "min_rows", "responses"),
     *("weights", "weight_type", "cov_type", "lags", "cluster", "device"),
     *("alpha", "l1_ratio", "components"),
@@ -85,6 +93,11 @@ def add_to(commands: Any) -> None:
     add("--l1-ratio", type=float, metavar="SHARE", help="of elastic_net (default: 0.5)")
     add("--components", **count, help="of pcr and pls")
     add("--device", choices=["gpu"], help="stream the rows through the GPU")
+
+    add = parser.add_argument_group("best_subset and stepwise").add_argument
+    add("--criterion", metavar="NAME", help="aic, bic, cp or adj_r2")
+    add("--direction", metavar="WAY", help="of stepwise: both (default), forward or backward")
+    add("--keep", metavar="TERM", action="append", help="force this term in; repeat it for several")
 
     add = parser.add_argument_group("reading").add_argument
     add("--delimiter", type=_delimiter, metavar="CHAR", help="between fields; 'tab' for a tab")
