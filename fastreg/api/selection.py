@@ -6,17 +6,14 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from fastreg.api.layouts import unanchored
-from fastreg.api.moments import run_in_layout
+from fastreg.api.layouts import estimate
+from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
-from fastreg.api.windows import _at_effective_size
 from fastreg.core.arrays import Array, join
 from fastreg.core.checks import check_choice
-from fastreg.core.seams import Plan
 from fastreg.inputs.options import LinearOptions, parse_options
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.inputs.terms import Term
-from fastreg.models import decay
 from fastreg.models.linear import LinearModel
 from fastreg.models.selection.candidates import Candidates
 from fastreg.models.selection.plan import selection_plan
@@ -90,22 +87,11 @@ def stepwise(
 
 
 def _fit(problem: Problem, search: Callable[[LinearModel], Search]) -> SelectedFit:
-    xp, model = problem.library.xp, linear_model(problem)
-    decays = problem.options.halflife is not None
-
-    def plan_of(solved: LinearModel, predictors: int) -> Plan:
-        plan = selection_plan(search(solved), predictors)
-        return (
-            plan._replace(results=tuple(dict.fromkeys(plan.results + decay.INTERIM)))
-            if decays
-            else plan
-        )
-
-    fields = run_in_layout(problem, model, plan_of)
-    if decays:
-        fields = _at_effective_size(xp, problem.options, model, fields)
+    model = linear_model(problem)
+    fields = estimate(problem, model, lambda solved, k: selection_plan(search(solved), k))
     refuse_bad_values(problem, fields["status"])
-    return SelectedFit(fields | _unanchored(problem, model, fields), describe(problem, model))
+    fields |= _unanchored(problem, model, fields) | absent_levels(problem, model, fields)
+    return SelectedFit(fields, describe(problem, model))
 
 
 def _unanchored(problem: Problem, model: LinearModel, fields: dict[str, Array]) -> dict[str, Array]:

@@ -4,7 +4,8 @@ import math
 from numbers import Real
 from typing import Any, TypeVar, Unpack
 
-from fastreg.api.layouts import run_by_fit, unanchored
+from fastreg.api.layouts import run_by_fit
+from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.seams import Plan
 from fastreg.inputs.options import WINDOW_OPTIONS, LinearOptions, parse_options
@@ -70,6 +71,5 @@ def _as_bounds(bounds: Any) -> tuple[float, float]:
 def _fit(result: type[F], problem: Problem, plan: Plan) -> F:
     model, fields = linear_model(problem), run_by_fit(problem, plan)
     refuse_bad_values(problem, fields["status"])
-    if problem.baselines:
-        fields |= unanchored(problem, model, fields)
+    fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)
     return result(fields, describe(problem, model))

@@ -1,5 +1,7 @@
 """One linear fit per row, on the window that ends there."""
 
+from collections.abc import Callable
+
 import numpy as np
 from array_api_compat import is_cupy_namespace
 
@@ -18,13 +20,20 @@ from fastreg.models.ols_windows import window_plan
 SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
 
 
-def fit_windows(problem: Problem, options: Options, model: LinearModel) -> dict[str, Array]:
+def fit_windows(
+    problem: Problem,
+    options: Options,
+    model: LinearModel,
+    plan_of: Callable[[LinearModel, int], Plan] | None = None,
+) -> dict[str, Array]:
     """The fields of the fits, with batch shape (*lead, rows)."""
     xp, decays = problem.library.xp, options.halflife is not None
     rows, given = window_rows(problem, options, model)
     assert rows.ranges is not None
     solved = decay.weighted(model) if decays else model
-    if model.is_robust or rows.ranges.length.max(initial=0) <= SHORT:
+    if plan_of is not None:
+        plan = plan_of(solved, rows.widths["x"])
+    elif model.is_robust or rows.ranges.length.max(initial=0) <= SHORT:
         plan = ols_plan(solved, rows.widths["x"], share_design=False)
     else:
         plan = window_plan(solved, rows.widths["x"])
