@@ -41,8 +41,9 @@ def test_first_and_second_directional_derivatives(name):
 def test_hessian_of_the_rss_is_twice_the_residual_projection():
     (X,), (y,) = gaussian(1, 6, 2)
     design = np.column_stack([np.ones(6), X])
-    hessian = jax.jit(jax.hessian(lambda y: fr.ols(X, y).rss))(y)
-    assert_close(hessian, 2 * (np.eye(6) - design @ np.linalg.pinv(design)))
+    hessian = jax.jit(jax.hessian(lambda y: fr.ols(X, y).rss))
+    for response in (y, X[:, 0]):  # the second is fitted exactly
+        assert_close(hessian(response), 2 * (np.eye(6) - design @ np.linalg.pinv(design)))
 
 
 def test_missing_row_has_gradient_zero(engine):

@@ -264,6 +264,7 @@ def test_results_select_pickle_and_describe_themselves():
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_tables(library):
+    pytest.importorskip(library)
     X, Y, Z = problem()
     X[3] = 1
     result, hits = fr.scan(X, Y, Z), fr.scan(X, Y, Z, max_pvalue=0.01)

@@ -1,5 +1,6 @@
 """Linear least squares."""
 
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
 from fastreg.api.layouts import estimate
@@ -92,6 +93,8 @@ def _single_predictor(model: str, problem: Problem) -> str:
 
 def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: bool = False) -> F:
     model = linear_model(problem, degree)
+    if problem.library.differentiates and problem.options.halflife is None:
+        model = replace(model, carries_exact_rss=True)
     fields = estimate(problem, model)
     refuse_bad_values(problem, fields["status"])
     fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)

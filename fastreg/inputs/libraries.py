@@ -25,6 +25,10 @@ class Library(NamedTuple):
         floats = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
         return 64 if "float64" in floats else 32
 
+    @property
+    def differentiates(self) -> bool:
+        return self.xp.__name__.endswith(("jax.numpy", "torch"))
+
     def float_bits(self, array: Array) -> int:
         """The precision that results on this array deserve."""
         return 32 if array.dtype == self.xp.float32 or _is_float32(array) else self.widest_float

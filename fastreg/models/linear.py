@@ -24,6 +24,9 @@ class LinearModel:
     min_rows: int = 0
     cov_type: str = "classical"
     lags: int = 0
+    carries_exact_rss: bool = False
+    """Adds a field "exact_rss" of zeros, to carry the derivatives that an RSS of zero cannot take
+    from its square root."""
 
     @property
     def is_robust(self) -> bool:
@@ -86,7 +89,8 @@ def report_response(
         Status.TOO_FEW_ROWS: too_few,
         Status.RANK_DEFICIENT: xp.any(~kept, axis=-1),
     }
-    return {
+    exact = {"exact_rss": xp.zeros_like(residual_norm)} if model.carries_exact_rss else {}
+    return exact | {
         "status": first_status(xp, conditions),
         "coef": xp.where(known, coef, math.nan),
         "stderr": xp.where(known, sigma[..., None] * spread, math.nan),

@@ -30,6 +30,7 @@ def ols_plan(model: LinearModel, predictors: int, *, share_design: bool) -> Plan
     design_fields += ["centred"] * (not model.design.intercept)
     design_fields += ["log_weight"] * (model.weight_type == "precision")
     response_fields = ["status", "coef", "stderr", "local", "residual_norm", "explained_norm"]
+    response_fields += ["exact_rss"] * model.carries_exact_rss
     results = (*response_fields, *design_fields, *sandwich_results(model))
     sizes = model.precision, model.design.size(predictors) + 1
     derivative = ols_derivative(model)

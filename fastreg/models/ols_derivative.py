@@ -84,7 +84,10 @@ class _Solution(Step):
         weight, total, rss = (sums[name][..., 0] for name in ("weight", "response", "rss"))
         about_mean = 1.0 if design.intercept else indicator(xp, state["centred"], total)
         tss = sums["squares"][..., 0] - about_mean * total * total / nonzero(xp, weight)
-        return self.model.counts(sums, weight) | {
+        fields = self.model.counts(sums, weight)
+        if self.model.carries_exact_rss:
+            fields["exact_rss"] = xp.where(state["residual_norm"] == 0.0, rss, 0.0)
+        return fields | {
             "coef": design.to_raw(xp, local, solved.origin[..., :-1]),
             "local": local[..., : design.moved],
             "factor": pack(xp, -(lower * sums["gram"]) @ factor),

@@ -85,7 +85,7 @@ class LinearFit(LinearPredictor):
     @derived
     def rss(self) -> Array:
         """The weighted residual sum of squares."""
-        return self._fields["residual_norm"] ** 2
+        return self._fields["residual_norm"] ** 2 + self._fields.get("exact_rss", 0.0)
 
     @derived
     @differentiable
