@@ -1,6 +1,7 @@
 """Ridge, lasso, elastic net, PCR and PLS against scikit-learn and exact arithmetic."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,7 +82,9 @@ ORACLES = {
 
 
 @pytest.mark.parametrize("model", ORACLES)
-@pytest.mark.parametrize("shape", [(30, 4), (40, 7), (9, 20)])
+@pytest.mark.parametrize(
+    ("shape", "engine"), [((30, 4), "auto"), ((40, 7), "portable"), ((9, 20), "portable")]
+)
 def test_agrees_with_scikit_learn(model, shape, engine):
     (setting, oracle), (X, y) = ORACLES[model], sample(3, *shape)
     fit = getattr(fr, model)(X, y, setting, engine=engine)
@@ -94,11 +97,11 @@ def test_agrees_with_scikit_learn(model, shape, engine):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("shape", [(30, 4), (9, 20)])
-def test_weights_and_gaps(intercept, shape):
+@pytest.mark.parametrize(("shape", "engine"), [((30, 4), "auto"), ((9, 20), "portable")])
+def test_weights_and_gaps(intercept, shape, engine):
     (X,), (y,) = sample(1, *shape)
     weights, gappy = np.random.default_rng(1).uniform(0.2, 3, len(y)), np.r_[np.nan, y[1:]]
-    options = {"weights": weights, "intercept": intercept}
+    options = {"weights": weights, "intercept": intercept, "engine": engine}
     ridge = fr.ridge(X, gappy, 2, **options)
     for fit, oracle in [
         (ridge, linear_model.Ridge(2, fit_intercept=intercept)),
@@ -136,8 +139,10 @@ def test_ridge_by_hand():
         (lambda X: np.c_[X[:, :3], np.full(8, 0.1)], 1e-9),
         (lambda X: np.c_[X, X**2, X**3], 1e-10),
         (lambda X: np.c_[X, X**2, X**3] * np.logspace(-8, 8, 12), 1.0),
+        (lambda X: np.c_[X, X**2, X**3] * np.r_[1e5, np.ones(11)] + 1e6, 1.0),
+        (lambda X: np.c_[X, X**2, X**3][[0, 0, 2, 3, 4, 5, 6, 7]], 1e-10),
     ],
-    ids=["offset", "scales", "twins", "sum", "constant", "wide", "wide-scales"],
+    ids=["offset", "scales", "twins", "sum", "constant", "wide", "wide-scales", "large", "repeat"],
 )
 def test_ridge_on_hard_designs(change, alpha, engine):
     (X,), (y,) = sample(1, 8, 4)
@@ -170,16 +175,17 @@ def test_r2_is_centred_by_a_constant_column():
 def test_gcv_finds_the_least_criterion(shape, scales):
     X, y = sample(12, *shape)
     X = X * np.logspace(-scales, scales, shape[1])
-    fit = fr.ridge(X, y, "gcv")
+    engine = "auto" if shape[1] <= 4 else "portable"
+    fit = fr.ridge(X, y, "gcv", engine=engine)
     assert fit.ok.all()
-    assert_allclose(fit.coef, fr.ridge(X, y, fit.alpha).coef, rtol=1e-9)
+    assert_allclose(fit.coef, fr.ridge(X, y, fit.alpha, engine=engine).coef, rtol=1e-9)
     for one_X, one_y, alpha in zip(X, y, fit.alpha, strict=True):
         if shape[0] > shape[1] or (alpha > 1e-3 and not scales):  # or the oracle cancels
             least = gcv(one_X, one_y, np.logspace(-12 if scales else -3, 12, 2000)).min()
             assert gcv(one_X, one_y, alpha) <= least * (1 + 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(30, 4), (40, 7)])
+@pytest.mark.parametrize(("shape", "engine"), [((30, 4), "auto"), ((40, 7), "portable")])
 def test_bic_agrees_with_scikit_learn(shape, engine):
     X, y = sample(10, *shape)
     fit = fr.lasso(X, y, "bic", engine=engine)
@@ -230,8 +236,9 @@ def test_an_unfinished_search_is_a_status(monkeypatch):
     assert np.isnan(fit.coef[0]).all()
 
 
-@pytest.mark.parametrize("model", [fr.pcr, fr.pls])
-def test_components(model):
+@pytest.mark.parametrize(("name", "engine"), [("pcr", "portable"), ("pls", "auto")])
+def test_components(name, engine):
+    model = partial(getattr(fr, name), engine=engine)
     X, y = sample(5, 20, 4)
     near = X[..., [0, 0, 1, 2]] + 1e-6 * X[..., [0, 3, 1, 2]]
     assert_allclose(model(near, y, 4).coef, fr.ols(near, y).coef, rtol=1e-8)

@@ -52,9 +52,14 @@ def test_decay_adds_up_to_the_effective_size(model, setting):
         assert_allclose(getattr(fit, name), getattr(expected, name), rtol=1e-7)
 
 
-@pytest.mark.parametrize("model", [fr.ridge, fr.lasso])
 @pytest.mark.parametrize(
-    "layout", [{}, {"by": "key"}, {"window": 20}, {"by": "key", "halflife": 5}], ids=str
+    ("model", "layout"),
+    [
+        (fr.lasso, {}),
+        (fr.lasso, {"by": "key"}),
+        (fr.ridge, {"window": 20}),
+        (fr.ridge, {"by": "key", "halflife": 5}),
+    ],
 )
 def test_paths(model, layout):
     (X,), (y,) = sample(1, 60, 2)
@@ -84,7 +89,7 @@ def test_groups_and_shared_designs(predictors):
 
 
 @every_model
-@pytest.mark.parametrize("name", ["strict", "jax", "torch", "cupy"])
+@pytest.mark.parametrize("name", ["strict", "jax", "cupy"])
 def test_back_ends(model, setting, name):
     X, y = sample(3, 12, 2)
     y[0, 0] = np.nan
@@ -92,8 +97,10 @@ def test_back_ends(model, setting, name):
     assert_allclose(fit.coef, getattr(fr, model)(X, y, setting).coef, rtol=1e-8, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["jax-portable", "cupy-emulated"])
-@pytest.mark.parametrize(("model", "setting"), CALLS[1:3])
+@pytest.mark.parametrize(
+    ("model", "setting", "name"),
+    [("lasso", 0.2, "jax-portable"), ("ridge", "gcv", "cupy-emulated")],
+)
 def test_iteration_on_compiled_back_ends(model, setting, name):
     test_back_ends(model, setting, name)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg.engines.symbols import Graph, Symbol
+from fastreg.engines.symbols import Graph, Symbol, TooLargeError
 
 
 def _elementwise(function: Callable[..., Symbol], *arrays: Any) -> Symbols:
@@ -37,10 +37,18 @@ class Symbols(np.ndarray[Any, Any]):
     __and__, __or__, __invert__ = _method("and"), _method("or"), _method("not")
 
 
+class _Linalg:
+    diagonal = staticmethod(np.linalg.diagonal)
+
+    @staticmethod
+    def eigh(x: Symbols) -> NoReturn:
+        raise TooLargeError  # so the step runs as array operations
+
+
 class SymbolicNamespace:
     """As much of the array API as steps use. Every number is a float64."""
 
-    linalg = np.linalg
+    linalg = _Linalg
     bool, int8, float32 = np.bool, np.int8, np.float32
     broadcast_to = staticmethod(partial(np.broadcast_to, subok=True))
     moveaxis, reshape = staticmethod(np.moveaxis), staticmethod(np.reshape)

@@ -11,8 +11,9 @@ from fastreg.models.moments import Solver
 from fastreg.models.shrinkage import Centred
 from fastreg.models.spectrum import Spectrum, trace_of
 
-_BELOW, _ABOVE = 1e-9, 1e6  # the range of the search, from the least and the largest eigenvalue
-_GRID_HALVINGS, _BISECTIONS = 6, 10
+_MARGIN = 1e3  # of the grid beyond the eigenvalues; further out there is one minimum at most
+_REACH = 1e6  # of the search beyond the grid
+_GRID_HALVINGS, _BISECTIONS = 5, 7
 
 
 class _Criterion(NamedTuple):
@@ -25,10 +26,10 @@ class _Criterion(NamedTuple):
     df_resid: Array
 
     def at(self, xp: Namespace, alpha: Array) -> tuple[Array, Array]:
-        """The criterion, and something with the sign and the root of its slope."""
+        """The criterion, and a positive multiple of its slope."""
         inverse = 1.0 / (self.values + alpha[..., None])
         lost = self.real * alpha[..., None] * inverse
-        rate = lost * self.values * inverse
+        rate = self.real * (self.values * inverse) * inverse
         rss = self.rss + xp.sum(self.gains * lost * lost, axis=-1)
         df = self.df_resid + xp.sum(lost, axis=-1)
         slope = xp.sum(self.gains * lost * rate, axis=-1) * df - rss * xp.sum(rate, axis=-1)
@@ -42,12 +43,15 @@ class ChooseByGcv(Solver):
     def solve(self, xp: Namespace, moments: Moments, state: State) -> State:
         centred = Centred.of(xp, self.model, moments)
         criterion = self._criterion(xp, moments, centred, Spectrum.recall(xp, state))
-        alpha = _BELOW * xp.min(criterion.values, axis=-1)
-        ratio = _ABOVE / alpha  # the eigenvalues add up to one
+        grid = xp.min(criterion.values, axis=-1) / _MARGIN
+        ratio = _MARGIN / grid  # the eigenvalues add up to one
         for _ in range(_GRID_HALVINGS):
             ratio = xp.sqrt(ratio)
-            alpha = join(xp, [alpha, alpha * ratio])
-        alpha = picked(xp, alpha, first_largest(xp, -criterion.at(xp, alpha)[0]))[..., None]
+            grid = join(xp, [grid, grid * ratio])
+        best = first_largest(xp, -criterion.at(xp, grid)[0])
+        down, up = (xp.where(end, _REACH, ratio) for end in (best[..., :1], best[..., -1:]))
+        ratio = xp.sqrt(down * up)
+        alpha = picked(xp, grid, best)[..., None] * (ratio / down)
 
         for _ in range(_BISECTIONS):
             ratio = xp.sqrt(ratio)
