@@ -39,8 +39,8 @@ def print_finish(p: Printer, scratch: Scratch, outputs: dict[int, Symbol]) -> li
             if symbol.args and last_part.get(symbol, 0) > number:
                 kept[symbol] = free.pop() if free else scratch.reserve(1)
                 slots = [*slots, kept[symbol]]
-            for slot in slots:
-                part.store(as_number(part, symbol, known[symbol]), slot)
+            for slot in slots:  # LLVM's search for plain stores to merge takes quadratic time
+                part.store(as_number(part, symbol, known[symbol]), slot, how="store volatile")
         free += [kept.pop(s) for s in known if s in kept and last_part[s] == number]
         functions.append(part.text())
         p.do(f"call {signature}")

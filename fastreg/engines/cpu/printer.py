@@ -100,8 +100,8 @@ class Printer:
     def load(self, slot: Value, base: str = "%scratch") -> str:
         return self(f"load {self.vector}, ptr {self.offset(base, slot, self.vector)}")
 
-    def store(self, value: str, slot: Value, base: str = "%scratch") -> None:
-        self.do(f"store {self.vector} {value}, ptr {self.offset(base, slot, self.vector)}")
+    def store(self, value: str, slot: Value, base: str = "%scratch", how: str = "store") -> None:
+        self.do(f"{how} {self.vector} {value}, ptr {self.offset(base, slot, self.vector)}")
 
     def prefetch(self, start: str, index: str, step: str) -> None:
         address = self.offset(start, self.multiply(index, step))
