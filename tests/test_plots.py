@@ -63,6 +63,11 @@ def test_fit_takes_its_own_group_from_a_frame(frame, library, right):
     assert ax.get_title() == AWKWARD[1]
 
 
+def test_fit_without_intervals_has_no_bands():
+    (X,), (y,) = gaussian(1, 30, 1)
+    assert legend_of(fr.plot_fit(fr.ridge(X, y, 1.0), X, y)) == ["fit"]
+
+
 def test_residual_panels(frame):
     frame.loc[3, "y"], frame.loc[41, "y"] = np.nan, 30
     rows = fr.influence("y ~ x", frame, by="g").group(AWKWARD[1])
@@ -100,6 +105,17 @@ def test_coefficient_over_time(frame):
     assert legend_of(ax) == sorted(AWKWARD)
     assert_close(ax.lines[1].get_ydata(), fit.coef[::2, 1][::-1])
     assert ax.get_xlabel() == "day"
+
+
+def test_path():
+    (X,), (y,) = gaussian(1, 40, 2)
+    X, alpha = pd.DataFrame(X, columns=AWKWARD), np.array([10, 0, 1, 100])
+    fit = fr.ridge(X, y, alpha)
+    ax = fr.plot_path(fit)
+    assert legend_of(ax) == AWKWARD
+    assert_close(ax.lines[-1].get_xydata(), np.c_[alpha, fit.coef[:, 2]][np.argsort(alpha)])
+    with pytest.raises(ValueError, match="several penalties"):
+        fr.plot_path(fr.ridge(X.to_numpy(), [y, -y], 1.0))
 
 
 def test_bad_calls(frame):

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, join, nonnegative, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
-from fastreg.core.seams import Data, Plan, Products, State, Step
+from fastreg.core.seams import Data, Plan, Products, State
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack, packed_diagonal, unpack_symmetric
 from fastreg.core.wide import WideNamespace, rounded, widen
@@ -14,6 +14,7 @@ from fastreg.models.diagnostics.auxiliary import explain, f_test, outcome, posit
 from fastreg.models.diagnostics.replicates import before_lack_of_fit, lack_of_fit_stages
 from fastreg.models.diagnostics.solution import (
     CARRIED,
+    Examine,
     Seen,
     carry,
     leverage_of,
@@ -39,20 +40,18 @@ _RESULTS = (
 @lru_cache(maxsize=64)
 def checks_plan(model: LinearModel, predictors: int) -> Plan:
     """It is given the result of `TIES_PLAN`, as "sieved"."""
-    stages = solve_then(model, Checks(model, wide=False), Checks(model, wide=True))
+    stages = solve_then(model, Checks)
     width = model.design.size(predictors) + 1
     return Plan((*stages, *lack_of_fit_stages(model)), _RESULTS, model.precision, width).unrounded()
 
 
 @dataclass(frozen=True)
-class Checks(Step):
-    model: LinearModel
-    wide: bool
+class Checks(Examine):
+    """It widens a fit where a leverage nears one, or an auxiliary regression is ill-conditioned."""
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         model, xp = self.model, WideNamespace(xp)
-        rows, solved = model.observe(xp, data), Solved.recall(xp, state, wide=self.wide)
-        seen = Seen.by(xp, model, solved, rows)
+        rows, solved, seen = self.look(xp, data, state)
         error = seen.residual * residual_unit(xp, solved)
         room = -leverage_of(xp, model, rows, seen) + 1.0
         left_out = rounded(error) / positive_share(xp, model.precision, room)

@@ -16,6 +16,7 @@ from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.diagnostics.solution import (
     CARRIED,
     Carried,
+    Examine,
     Seen,
     as_one_row,
     carry,
@@ -37,7 +38,7 @@ _PER_FIT = ("status", "coef", "nobs", "df_resid", "directions", "level", "consta
 def influence_plans(model: LinearModel, predictors: int) -> tuple[Plan, Plan]:
     """One to run by fit, and one to run by row on the first one's entries "fit.*"."""
     sizes = model.precision, model.design.size(predictors) + 1
-    stages = solve_then(model, Prepare(model, wide=False), Prepare(model, wide=True))
+    stages = solve_then(model, Prepare)
     by_fit = Plan(stages, (*_PER_FIT, *(f"fit.{name}" for name in CARRIED)), *sizes)
     stages = Stage((Measure(model, wide=False),)), Stage((Measure(model, wide=True),), "hard")
     per_row: tuple[str, ...] = ("basis", "resid", "odds", "surprise")
@@ -46,16 +47,12 @@ def influence_plans(model: LinearModel, predictors: int) -> tuple[Plan, Plan]:
 
 
 @dataclass(frozen=True)
-class Prepare(Step):
+class Prepare(Examine):
     """Sum the RSS afresh, and widen a fit that nearly rests on one row."""
-
-    model: LinearModel
-    wide: bool
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         model, xp = self.model, WideNamespace(xp)
-        rows, solved = model.observe(xp, data), Solved.recall(xp, state, wide=self.wide)
-        seen = Seen.by(xp, model, solved, rows)
+        rows, solved, seen = self.look(xp, data, state)
         terms: dict[str, Array | Products] = {"rss": rows.weighted(seen.residual) * seen.residual}
         if not self.wide:
             error = seen.residual * residual_unit(xp, solved)

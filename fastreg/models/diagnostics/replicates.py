@@ -96,9 +96,9 @@ def _blend(xp: Namespace, columns: list[Array], one: Array) -> Array:
 
     Unequal rows that happened to share it could only split a cell, and the test would still hold.
     """
-    key, count = xp.zeros_like(one), xp.sum(one, axis=-1, keepdims=True)
+    key, count = xp.zeros_like(one), xp.sum(one, axis=-1)[..., None]
     for j, column in enumerate(columns):
-        moves = (column - xp.sum(column, axis=-1, keepdims=True) / count) * one
-        spread = nonzero(xp, xp.sum(xp.abs(moves), axis=-1, keepdims=True))
+        moves = (column - xp.sum(column, axis=-1)[..., None] / count) * one
+        spread = nonzero(xp, xp.sum(xp.abs(moves), axis=-1)[..., None])
         key = key + moves / (spread * (j + math.pi))
     return key

@@ -52,6 +52,10 @@ class _Serial(Step):
         seen = Seen.by(xp, model, solved, rows)
         return rows.used, whiten(xp, model, rows, seen.residual * rounded(unit), seen.basis)
 
+    def applies(self, state: State) -> Array:
+        """Not to failed or exact fits; nor to counted rows, whose copies have no order in time."""
+        return (state["fit.unit"][..., 0] > 0.0) & (self.model.weight_type != "frequency")
+
     def terms(
         self, xp: Namespace, paired: Array, now: Array, lagged: Array
     ) -> dict[str, Array | Products]:
@@ -68,8 +72,7 @@ class _Serial(Step):
         gain = explain(
             xp, precision, lagged[..., :lags], lagged[..., lags], lagged[..., lags + 1 :]
         )
-        # The copies of a counted row have no order in time.
-        known = (state["fit.unit"][..., 0] > 0.0) & (self.model.weight_type != "frequency")
+        known = self.applies(state)
         testable = known & (gain.rank > 0.0) & (state["df_resid"] > gain.rank)
         statistic = xp.where(testable, state["nobs"] * gain.squares, math.nan)
         return {
@@ -90,7 +93,8 @@ class Neighbours(_Serial):
         fields = super().finish(xp, sums, state)
         if self.wide:
             return fields
-        known, hard = ~xp.isnan(fields["durbin_watson"]), state["fit.hard"][..., 0] > 0.0
+        known = self.applies(state)
+        hard = known & (state["fit.hard"][..., 0] > 0.0)
         apart = known & ((sums["pairs"][..., 0] + 1.0 < state["nobs"]) | (self.lags > 1))
         flags = {"adjacent.wide": hard & ~apart, "apart": ~hard & apart, "apart.wide": hard & apart}
         return {**fields, **flags}

@@ -1,12 +1,14 @@
 """The solve of `ols`, kept for passes that examine its residuals."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Stage, State, Step
+from fastreg.core.seams import Data, Stage, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack, unpack_lower
 from fastreg.core.wide import Wide, WideNamespace, leading_bits, rounded, widen
@@ -24,8 +26,9 @@ CARRIED = ("origin", "scale", "hard", *_WIDE_PARTS, *(f"{name}.low" for name in 
 _TIGHT = 1e-2  # a remainder that is a smaller share of its whole has lost too many digits
 
 
-def solve_then(model: LinearModel, plain: Step, wide: Step) -> tuple[Stage, Stage]:
-    """Solve, and run `plain`. Where either sets "widen", solve on wide numbers and run `wide`."""
+def solve_then(model: LinearModel, kind: type[Examine]) -> tuple[Stage, Stage]:
+    """Solve, and examine the fit. Where either sets "widen", do both again on wide numbers."""
+    plain, wide = kind(model, wide=False), kind(model, wide=True)
     model = replace(model, cov_type="HC0")  # whose steps leave a `Solved` in the state
     return (
         Stage((_Solve(model), plain)),
@@ -69,9 +72,21 @@ class Seen(NamedTuple):
     residual: Array
 
     @classmethod
-    def by(cls, xp: Namespace, model: LinearModel, solved: Solved, rows: Observations) -> "Seen":
+    def by(cls, xp: Namespace, model: LinearModel, solved: Solved, rows: Observations) -> Seen:
         columns, y, residual = solved.rows(xp, model, rows)
         return cls(columns @ solved.factor.mT, y, residual)
+
+
+@dataclass(frozen=True)
+class Examine(Step):
+    """A pass over the rows of a fit that has just been solved."""
+
+    model: LinearModel
+    wide: bool
+
+    def look(self, xp: Namespace, data: Data, state: State) -> tuple[Observations, Solved, Seen]:
+        rows, solved = self.model.observe(xp, data), Solved.recall(xp, state, wide=self.wide)
+        return rows, solved, Seen.by(xp, self.model, solved, rows)
 
 
 def as_one_row(model: LinearModel, rows: Observations, squares: Array) -> Array:
@@ -130,7 +145,7 @@ class Carried(NamedTuple):
     unit: Array  # (..., 1, 1): 1 / √RSS; zero if the fit is exact, and NaN if it failed
 
     @classmethod
-    def recall(cls, xp: Namespace, precision: Precision, state: State, *, wide: bool) -> "Carried":
+    def recall(cls, xp: Namespace, precision: Precision, state: State, *, wide: bool) -> Carried:
         def number(name: str) -> Array:
             high, low = state[f"fit.{name}"], state[f"fit.{name}.low"]
             if name == "factor":
