@@ -164,6 +164,10 @@ def test_ridge_without_a_penalty_is_least_squares():
     assert_allclose(fit.predict(X), expected.predict(X))
 
 
+def test_ridge_on_no_rows():
+    assert fr.ridge(np.ones((0, 9)), [], 1, engine="portable").status == fr.Status.TOO_FEW_ROWS
+
+
 def test_r2_is_centred_by_a_constant_column():
     (X,), (y,) = sample(1, 20, 3)
     fit = fr.ridge(np.c_[np.ones(20), X], y, 1e-12, intercept=False)

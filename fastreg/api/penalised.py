@@ -96,7 +96,7 @@ def _prepare(name: str, X: Any, y: Any, options: Mapping[str, Any]) -> Problem:
 def _is_wide(problem: Problem) -> bool:
     runs, predictors = problem.layout.runs, problem.rows.widths["x"]
     longest = problem.rows.length if runs is None else int(runs.length.max(initial=0))
-    return not problem.options.is_windowed and predictors > max(longest, _FEW_PREDICTORS)
+    return not problem.options.is_windowed and 0 < longest < predictors > _FEW_PREDICTORS
 
 
 def _sparse(result: type[F], problem: Problem, alpha: Any, l1_ratio: float) -> F:
