@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import emulator
@@ -19,6 +19,7 @@ BACKENDS = {
     "jax": ("jax.numpy", "auto"),
     "jax-portable": ("jax.numpy", "portable"),
     "torch": ("torch", "auto"),
+    "torch-cuda": ("torch", "auto"),
     "cupy": ("cupy", "auto"),
     "cupy-emulated": ("cupy", "auto"),
 }
@@ -31,8 +32,12 @@ class Backend:
     importable: Callable = nullcontext
     """A context in which the library can be imported."""
 
+    placement: dict = field(default_factory=dict)
+
     def asarray(self, value):
-        return self.xp.asarray(np.asarray(value)) if isinstance(value, np.ndarray | list) else value
+        if not isinstance(value, np.ndarray | list):
+            return value
+        return self.xp.asarray(np.asarray(value), **self.placement)
 
     def __getattr__(self, model):
         def fit(*arguments, **options):
@@ -64,6 +69,10 @@ def load(name):
     module, engine = BACKENDS[name]
     if name == "cupy" and not emulator.has_card():
         pytest.skip("needs CuPy and a GPU")
+    if name == "torch-cuda":
+        if not (torch := pytest.importorskip("torch")).cuda.is_available():
+            pytest.skip("needs PyTorch and a GPU")
+        return Backend(torch, engine, placement={"device": "cuda"})
     if name == "cupy-emulated":
         if emulator.has_card():
             pytest.skip("the card runs these")

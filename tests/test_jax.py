@@ -97,7 +97,7 @@ def test_kernels_use_the_buffers_of_xla(monkeypatch):
         return run(xp, sweep, plan, rows, given, out=out)
 
     monkeypatch.setattr(chunks, "run", spy)
-    on_device = jnp.asarray(X)
+    on_device = jax.device_put(X, jax.devices("cpu")[0])
     coef = jax.jit(lambda X: fr.ols(X, Y).coef)(on_device).block_until_ready()
     pointers = on_device.unsafe_buffer_pointer(), coef.unsafe_buffer_pointer()
     assert (seen["x"], seen["coef"]) == pointers
@@ -169,3 +169,11 @@ def test_example_trains():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "learn_features.py"))
     before, after = example["main"](steps=100)
     assert after < before / 4
+
+
+def test_host_data_that_float32_would_ruin_is_refused():
+    steps = 90 * np.arange(12.0)
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="x would lose its detail"):
+            fr.linregress(1.7e9 + steps, jnp.asarray(steps))
+        assert_close(fr.linregress(2000.1 + steps, jnp.asarray(steps)).slope, 1, rtol=1e-6)

@@ -8,7 +8,6 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import statsmodels.api as sm
 from oracles import assert_close, gaussian
@@ -53,7 +52,9 @@ def test_fit_draws_both_bands():
     assert legend_of(ax) == ["fit", "90% confidence", "90% prediction"]
 
 
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize(
+    "library", [pd.DataFrame, lambda frame: pytest.importorskip("polars").from_pandas(frame)]
+)
 @pytest.mark.parametrize("right", ["day", "np.exp(x)"])
 def test_fit_takes_its_own_group_from_a_frame(frame, library, right):
     fit = fr.ols(f"y ~ {right}", library(frame), by="g").group(AWKWARD[1])

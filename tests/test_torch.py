@@ -76,3 +76,18 @@ def test_given_state_has_a_gradient():
     results["value"].sum().backward()
     assert_close(scale.grad, [15])
     assert_close(y.grad, np.full((2, 3, 1), 2))
+
+
+def test_reading_a_value_without_gradients_does_not_remove_them():
+    X, y = (torch.tensor(array, requires_grad=True) for array in gaussian(2, 10, 2))
+    fit = fr.ols(X, y)
+    with torch.no_grad():
+        assert not fit.rss.requires_grad
+    assert_close(torch.autograd.grad(fit.rss.sum(), y)[0], 2 * fit.residuals(X, y).detach())
+
+
+def test_autocast_rounds_nothing(engine):
+    X, y = (torch.tensor(array).float() for array in gaussian(2, 10, 2))
+    with torch.autocast("cpu"):
+        cov = fr.ols(X, y, cov_type="HC1", engine=engine).cov
+    assert_close(cov, fr.ols(X, y, cov_type="HC1", engine=engine).cov)

@@ -74,6 +74,8 @@ def is_traced(array: Array) -> bool:
 
 
 def to_host(array: Array) -> np.ndarray:
+    if is_traced(array):
+        raise TypeError("this needs the values; return the fit from the traced function first")
     if is_torch_array(array):
         array = array.detach().cpu()
     elif is_cupy_array(array):

@@ -46,7 +46,8 @@ class _Node:
 class _Solve(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(node: _Node, *tensors: Array) -> tuple[Array, ...]:
-        results = node.solve(dict(zip(node.inputs, tensors, strict=True)))
+        with torch.autocast(tensors[0].device.type, enabled=False):
+            results = node.solve(dict(zip(node.inputs, tensors, strict=True)))
         return tuple(results[name] for name in node.results)
 
     @staticmethod
@@ -61,7 +62,8 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
         inputs = {key: next(saved) for key in node.inputs}
         results = {name: next(saved) for name in node.results}
         named = {n: c for n, c in zip(node.results, cotangents, strict=True) if c is not None}
-        gradients = node.pull_back(inputs, results, named)
+        with torch.autocast(context.saved_tensors[0].device.type, enabled=False):
+            gradients = node.pull_back(inputs, results, named)
         return None, *(gradients.get(key) for key in node.inputs)
 
 

@@ -42,8 +42,10 @@ class Library(NamedTuple):
                 return host
             if np.ma.isMaskedArray(host) or not host.dtype.isnative or host.dtype.kind != "f":
                 host = without_mask(host).astype(np.float32 if _is_float32(host) else np.float64)
+            if self.widest_float == 32 and name in ("X", "x", "y"):
+                _check_survives_float32(name, host)
             return xp.asarray(host.copy(), device=self.device)
-        if xp.isdtype(value.dtype, "real floating") and value.dtype not in (xp.float32, xp.float64):
+        if stored_bits(value) == 16:
             return xp.astype(value, xp.float32)
         if xp.isdtype(value.dtype, "complex floating"):
             raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
@@ -146,6 +148,21 @@ def as_days(times: np.ndarray) -> np.ndarray:
     if times.dtype.kind == "M":
         times = times - np.datetime64(0, "D")
     return times / np.timedelta64(1, "D")
+
+
+def _check_survives_float32(name: str, values: np.ndarray) -> None:
+    """Rounding may cost a column a few of its digits, but not most of its spread."""
+    if not values.size or not values.ndim or _is_float32(values):
+        return
+    rows = -2 if name == "X" and values.ndim > 1 else -1
+    with np.errstate(all="ignore"):
+        error = np.fmax.reduce(np.abs(values - values.astype(np.float32)), axis=rows)
+        spread = np.fmax.reduce(values, axis=rows) - np.fmin.reduce(values, axis=rows)
+    if np.any((error > 1e-3 * spread) & (spread > 0)):
+        raise ValueError(
+            f"{name} would lose its detail in float32, which is all that the other arrays' library "
+            "has here; subtract an offset from it, or with JAX set jax_enable_x64"
+        )
 
 
 def _describe(array: Array) -> str:

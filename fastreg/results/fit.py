@@ -43,7 +43,9 @@ class _Derived(cached_property[T]):
         if fit is None:
             return self
         value = self.func(fit)
-        if not is_traced(value):  # a tracer must not outlive its trace
+        # A tracer must not outlive its trace, nor a tensor read under no_grad hide its gradient.
+        recorded = getattr(fit._fields.get("coef"), "requires_grad", False)
+        if not is_traced(value) and not (recorded and hasattr(value, "requires_grad")):
             vars(fit)[self.attrname] = value
         return value
 

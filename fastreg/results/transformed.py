@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, NoReturn
 
 import numpy as np
-from array_api_compat import is_jax_array
+from array_api_compat import is_jax_array, is_torch_array
 
 from fastreg.core.arrays import Array, is_traced, namespace_of, to_host
 
@@ -69,7 +69,9 @@ def _held_unless(moves: Array, array: Array) -> Array:
 
 
 def _full_precision(array: Array) -> AbstractContextManager[Any]:
-    """JAX would round the factors of float32 products to TF32 on recent GPUs."""
+    """JAX on recent GPUs, and PyTorch under autocast, would round the factors of products."""
+    if is_torch_array(array):
+        return sys.modules["torch"].autocast(array.device.type, enabled=False)
     if is_jax_array(array):
         return sys.modules["jax"].default_matmul_precision("highest")
     return nullcontext()

@@ -1,10 +1,8 @@
 """Run the fused kernels on XLA's own buffers."""
 
-import sys
 import threading
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, lru_cache, partial
-from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,9 +20,13 @@ from fastreg.engines.threads import for_each
 
 
 def serves(platform: str) -> bool:
-    if platform == "cuda":
-        return bool(sys.modules.get("cupy") or find_spec("cupy"))
-    return platform == "cpu"
+    if platform != "cuda":
+        return platform == "cpu"
+    try:
+        import cupy
+    except ImportError:
+        return False
+    return hasattr(cupy.cuda.Stream, "from_external")  # since CuPy 14
 
 
 @cache
