@@ -28,7 +28,7 @@ from fastreg.models.ols import Solve, ols_plan
 from fastreg.models.solved import Solved
 from fastreg.models.whitening import SerialModel, Whitened, shifted
 
-MAX_RHO = 0.9999
+_MAX_RHO = 0.9999
 _MAX_TURNS = 1000
 
 
@@ -40,15 +40,15 @@ def prais_plan(model: LinearModel, predictors: int) -> Plan:
     plain, harder = wrapped(ols.stages[0], Whitened), wrapped(ols.stages[1], _unaliased)
     survey, wide_solve = harder.steps[:2]
     stages = (
-        Stage((_Pairs(serial),)),
-        Stage((_Turn(serial),), "turning", _MAX_TURNS),
-        Stage((_TurnOnRows(serial),), "turning.rows", _MAX_TURNS),
+        Stage((_Pairs(serial), _WhitenPairs(), _Begin(serial))),
+        Stage((_WhitenPairs(), _Turn(serial, "turning")), "turning", _MAX_TURNS),
+        Stage((_WhitenRows(serial), _Turn(serial, "turning.rows")), "turning.rows", _MAX_TURNS),
         Stage((_Conclude(serial), *plain.steps[1:], _BeginWide())),
         Stage((survey, wide_solve, _WideTurn(serial)), "turning.wide", _MAX_TURNS),
         harder,
         Stage((_Report(),)),
     )
-    return Plan(stages, (*ols.results, "rho"), ols.precision, 2 * ols.width)
+    return Plan(stages, (*ols.results, "rho"), ols.precision, ols.width)
 
 
 def _unaliased(step: Step) -> Step:
@@ -81,39 +81,34 @@ class _Pairs(Solve):
         return terms | self.model.tallies(xp, seen)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        nobs, links = sums["nobs"][..., 0], sums["links"][..., 0]
+        packed = {name: pack(xp, sums[name]) for name in ("pairs", "starts")}
+        kept = {**sums, **packed, "anchor": state["anchor"]}
         rho = xp.zeros_like(sums["pairs"][..., 0, 0])
-        gram = _gram(sums["pairs"], sums["starts"], rho)
-        ols = super().finish(xp, {**sums, "gram": gram}, state)
-        turning = has_estimates(ols["status"]) & ~ols["widen"] & (links > 0.0)
-        kept = {**sums, **{name: pack(xp, sums[name]) for name in ("pairs", "starts")}}
-        return {f"serial.{name}": value for name, value in kept.items()} | {
-            "serial.anchor": state["anchor"],
-            "serial.gram": pack(xp, gram),
-            "serial.jacobian": sums["log_weight"],
-            "serial.rho": rho,
-            "serial.hard": ols["widen"],
-            "turning": turning,
-            "turning.rows": turning & (links < nobs - 1.0),
-        }
+        return {f"serial.{name}": value for name, value in kept.items()} | {"serial.rho": rho}
 
 
 @dataclass(frozen=True)
-class _Turn(Step):
-    """From the moments alone, which treat a gap as a fresh start."""
+class _WhitenPairs(Step):
+    """The whitened moments, from those of pairs, which treat a gap as a fresh start.
 
-    model: LinearModel
+    In terms of z - p, little cancels as rho nears one.
+    """
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        rho = state["serial.rho"]
         pairs, starts = (unpack_symmetric(xp, state[f"serial.{n}"]) for n in ("pairs", "starts"))
-        spent = state["serial.links"] * xp.log((1.0 - rho) * (1.0 + rho))[..., None]
-        gram, jacobian = _gram(pairs, starts, rho), state["serial.log_weight"] - spent
-        return _turn(xp, self.model, state, gram, jacobian, "turning")
+        size, rho = starts.shape[-1], state["serial.rho"][..., None, None]
+        changes, cross = pairs[..., :size, :size], pairs[..., size:, :size]
+        levels = cross + cross.mT + pairs[..., size:, size:] * (1.0 - rho)
+        gram = starts + (changes * (1.0 / (1.0 - rho)) + levels) * (1.0 / (1.0 + rho))
+        spent = state["serial.links"] * xp.log((1.0 - rho) * (1.0 + rho))[..., 0]
+        jacobian = state["serial.log_weight"] - spent
+        return {"serial.gram": pack(xp, gram), "serial.jacobian": jacobian}
 
 
 @dataclass(frozen=True)
-class _TurnOnRows(Step):
+class _WhitenRows(Step):
+    """The whitened moments, exactly."""
+
     model: LinearModel
 
     whole_fit = True
@@ -123,12 +118,12 @@ class _TurnOnRows(Step):
         return Whitened(Solve(self.model)).row(xp, data, own)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        return _turn(xp, self.model, state, sums["gram"], sums["log_weight"], "turning.rows")
+        return {"serial.gram": pack(xp, sums["gram"]), "serial.jacobian": sums["log_weight"]}
 
 
 @dataclass(frozen=True)
 class _Conclude(Step):
-    """The finish of `ols`, on the last whitened moments."""
+    """The finish of `ols`, on the whitened moments."""
 
     model: LinearModel
 
@@ -141,6 +136,37 @@ class _Conclude(Step):
         if not self.model.design.intercept:
             sums["variation"] = state["serial.variation"]
         return Solve(self.model).finish(xp, sums, {"anchor": state["serial.anchor"]})
+
+
+@dataclass(frozen=True)
+class _Begin(_Conclude):
+    """Choose each fit's way, by how it fares at rho = 0."""
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        ols, links = super().finish(xp, sums, state), state["serial.links"][..., 0]
+        turning = has_estimates(ols["status"]) & ~ols["widen"] & (links > 0.0)
+        has_gaps = links < ols["nobs"] - 1.0
+        return {"serial.hard": ols["widen"], "turning": turning, "turning.rows": turning & has_gaps}
+
+
+@dataclass(frozen=True)
+class _Turn(Step):
+    """Solve on the whitened moments, and take rho from the residuals."""
+
+    model: LinearModel
+    flag: str
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        design, gram = self.model.design, unpack_symmetric(xp, state["serial.gram"])
+        origin = Solve(self.model).origin(xp, {"anchor": state["serial.anchor"]})[..., :-1]
+        factored = factorise(xp, design, self.model.precision, gram[..., :-1, :-1], origin)
+        weights = _residual_weights(xp, solve(xp, design, factored, gram[..., -1, :]).local)
+        first, size = int(not design.intercept), gram.shape[-1]
+        products = matvec(unpack_symmetric(xp, state["serial.pairs"])[..., size + first :], weights)
+        change = xp.sum(products[..., first:size] * weights, axis=-1)
+        earlier = xp.sum(products[..., size + first :] * weights, axis=-1)
+        slope = xp.where(earlier > 0.0, 1.0 + change / earlier, 0.0)
+        return _moved(xp, self.model, state, slope, self.flag)
 
 
 @dataclass(frozen=True)
@@ -206,34 +232,11 @@ class _Report(Step):
         return fields | {"rho": xp.where(known, state["serial.rho"], math.nan)}
 
 
-def _gram(pairs: Array, starts: Array, rho: Array) -> Array:
-    """The whitened moments. In terms of z - p, little cancels as rho nears one."""
-    size, rho = starts.shape[-1], rho[..., None, None]
-    changes, cross = pairs[..., :size, :size], pairs[..., size:, :size]
-    levels = cross + cross.mT + pairs[..., size:, size:] * (1.0 - rho)
-    return starts + (changes * (1.0 / (1.0 - rho)) + levels) * (1.0 / (1.0 + rho))
-
-
-def _turn(
-    xp: Namespace, model: LinearModel, state: State, gram: Array, jacobian: Array, flag: str
-) -> State:
-    design, origin = model.design, Solve(model).origin(xp, {"anchor": state["serial.anchor"]})
-    factored = factorise(xp, design, model.precision, gram[..., :-1, :-1], origin[..., :-1])
-    weights = _residual_weights(xp, solve(xp, design, factored, gram[..., -1, :]).local)
-    first, size = int(not design.intercept), gram.shape[-1]
-    products = matvec(unpack_symmetric(xp, state["serial.pairs"])[..., size + first :], weights)
-    change = xp.sum(products[..., first:size] * weights, axis=-1)
-    earlier = xp.sum(products[..., size + first :] * weights, axis=-1)
-    slope = xp.where(earlier > 0.0, 1.0 + change / earlier, 0.0)
-    fields = {"serial.gram": pack(xp, gram), "serial.jacobian": jacobian}
-    return fields | _moved(xp, model, state, slope, flag)
-
-
 def _moved(
     xp: Namespace, model: LinearModel, state: State, slope: Array, flag: str
 ) -> dict[str, Array]:
     """A turn that would move rho too little leaves it, so that it is the one that was solved at."""
-    rho = xp.where(slope > MAX_RHO, MAX_RHO, xp.where(slope < -MAX_RHO, -MAX_RHO, slope))
+    rho = xp.where(slope > _MAX_RHO, _MAX_RHO, xp.where(slope < -_MAX_RHO, -_MAX_RHO, slope))
     precision = model.precision
     tolerance = 1e-4 if precision.work == 32 else 1e-15 * precision.max_amplification
     moves = xp.abs(rho - state["serial.rho"]) > tolerance

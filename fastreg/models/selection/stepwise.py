@@ -1,4 +1,4 @@
-"""Stepwise selection, as in R's `step`, by sweeping one column a round."""
+"""Stepwise selection, as in R's `step`, by sweeping columns in and out of the moments."""
 
 import math
 from dataclasses import dataclass, field
@@ -35,26 +35,33 @@ class Stepwise(Search):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         xp, chosen, swept = WideNamespace(xp), state["search.chosen"], state["search.swept"]
-        matrix, noise = self.recall(xp, state)
-        plain, never = rounded(matrix), xp.zeros_like(noise[..., :1]) > 0.0
-        if self.wide:  # a residual inherits the uncertainty of the columns taken out of it
-            inherited = xp.abs(plain) * xp.where(join(xp, [swept, never]), noise, 0.0)[..., None, :]
-            noise = noise + xp.sum(inherited, axis=-1)
-        is_new = ~swept & (xp.linalg.diagonal(plain) > noise * noise)[..., :-1]
+        matrix, own_noise = self.recall(xp, state)
+        never = xp.zeros_like(own_noise[..., :1]) > 0.0
 
-        def pending(terms: Array) -> Array:
-            wanted = taken(xp, terms, self.candidates.owners)
+        def survey() -> tuple[Remainder, Array]:
+            """Where the search stands, and the columns yet to be swept: any that leave, first."""
+            plain, noise = rounded(matrix), own_noise
+            if self.wide:  # a residual inherits the uncertainty of the columns taken out of it
+                inherited = xp.where(join(xp, [swept, never]), noise, 0.0)[..., None, :]
+                noise = noise + xp.sum(xp.abs(plain) * inherited, axis=-1)
+            is_new = ~swept & (xp.linalg.diagonal(plain) > noise * noise)[..., :-1]
+            wanted = taken(xp, chosen, self.candidates.owners)
             leaves = swept & ~wanted
-            return leaves | (wanted & is_new & ~xp.any(leaves, axis=-1)[..., None])
+            enters = wanted & is_new & ~xp.any(leaves, axis=-1)[..., None]
+            return Remainder(matrix, noise), leaves | enters
 
-        busy = xp.any(pending(chosen), axis=-1)
-        move = self._best_move(xp, state, Remainder(matrix, noise)) & ~busy[..., None]
+        now, pending = survey()
+        busy = xp.any(pending, axis=-1)
+        move = self._best_move(xp, state, now) & ~busy[..., None]
         chosen = _toggled(chosen, move)
-        column = first_true(xp, pending(chosen), plain)
+        # On wide numbers, weighing the moves costs far more than sweeping a whole term.
+        for _ in range(max(map(len, self.candidates.terms)) if self.wide else 1):
+            column = first_true(xp, survey()[1], own_noise)
+            matrix, swept = sweep(xp, matrix, join(xp, [column, never])), _toggled(swept, column)
         return {
-            **stored(xp, sweep(xp, matrix, join(xp, [column, never]))),
+            **stored(xp, matrix),
             "search.chosen": chosen,
-            "search.swept": _toggled(swept, column),
+            "search.swept": swept,
             self.flag: busy | xp.any(move, axis=-1),
         }
 

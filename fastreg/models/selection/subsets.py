@@ -18,6 +18,7 @@ from fastreg.models.selection.search import Remainder, Search, count
 
 MAX_TERMS = 20
 _TAIL = 7  # terms; a larger tree would be slow to compile
+_WIDE_TAIL, _MANY = 11, 15  # from so many, a wide round is not compiled, and so they must be few
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Subsets(Search):
         """How many terms. Those after them are single columns, which no term contains."""
         terms, contains = self.candidates.terms, self.candidates.contains
         awkward = [i for i, term in enumerate(terms) if len(term) > 1] + [i for _, i in contains]
-        return max(len(terms) - _TAIL, max(awkward, default=-1) + 1)
+        tail = _WIDE_TAIL if self.wide and len(terms) >= _MANY else _TAIL
+        return max(len(terms) - tail, max(awkward, default=-1) + 1)
 
     @property
     def rounds(self) -> int:
