@@ -136,6 +136,21 @@ def test_jax_derivatives(model, shape):
         assert_allclose((gradient * step).sum(), (up - down) / 2, rtol=1e-5)
 
 
+def test_jax_derivative_follows_the_alpha_that_gcv_chooses():
+    jax = pytest.importorskip("jax")
+    X, y = sample(3, 8, 2)
+    y[2, 0] = np.inf
+
+    def outputs(X):
+        fit = fr.ridge(X, y, "gcv")
+        return fit.alpha[:2], fit.coef[:2]
+
+    step = 1e-4 * np.random.default_rng(0).normal(size=X.shape)
+    moves = jax.jvp(outputs, (X,), (step,))[1]
+    for move, up, down in zip(moves, outputs(X + step), outputs(X - step), strict=True):
+        assert_allclose(move, (up - down) / 2, rtol=1e-2)
+
+
 def test_jax_alpha_beside_host_data():
     jax = pytest.importorskip("jax")
 

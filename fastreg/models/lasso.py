@@ -19,8 +19,8 @@ from fastreg.models.penalised import (
     DIFFERENTIABLE_RESULTS,
     PENALISED_RESULTS,
     ElasticNet,
-    penalised_derivative,
 )
+from fastreg.models.penalised_derivative import penalised_derivative
 from fastreg.models.shrinkage import Centred, diagonal_matrix
 
 _FEW = 6  # predictors, up to which one step passes enough knots for most paths

@@ -6,27 +6,21 @@ Both weights follow from state["penalty"], the user's alpha. Ridge has no signs 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from fastreg.core.arrays import Array, Namespace, beside, indicator, join, matvec, squared_norm
+from fastreg.core.arrays import Array, Namespace, indicator, matvec, squared_norm
 from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.derivative import Derivative
 from fastreg.core.least_squares import kept_columns
 from fastreg.core.moments import Moments
 from fastreg.core.pivoting import first_true
-from fastreg.core.seams import Data, Products, State
+from fastreg.core.seams import State
 from fastreg.core.status import Status, has_estimates
-from fastreg.core.triangle import pack, unpack_lower
+from fastreg.core.triangle import pack
 from fastreg.core.wide import rounded
-from fastreg.models.linear import LinearModel
-from fastreg.models.moments import FromRows, Solver
-from fastreg.models.ols_derivative import finite_or_zero, live_rows, root_stand_in
+from fastreg.models.moments import Solver
 from fastreg.models.shrinkage import (
     RESULTS,
     Centred,
     Shrunk,
     Totals,
-    coefficients,
     diagonal_matrix,
     needs_wide,
     report,
@@ -106,33 +100,6 @@ def with_valid_penalty(xp: Namespace, totals: Totals, alpha: Array) -> Totals:
     return totals._replace(finite=totals.finite & (alpha >= 0.0) & xp.isfinite(alpha))
 
 
-def penalised_derivative(solver: Ridge) -> Derivative:
-    stand_in = _NewtonStep(solver.model, solver)
-    return Derivative((_AtSolution(solver.model, solver=stand_in),))
-
-
-def solution_origin(xp: Namespace, model: LinearModel, state: State) -> Array:
-    """An origin for x and y that stays put as the data move."""
-    origin, live = state["origin"], has_estimates(state["status"])[..., None]
-    height = state["local"] if model.design.intercept else xp.zeros_like(origin[..., :1])
-    return finite_or_zero(xp, join(xp, [origin, height]), live)
-
-
-def stand_ins(
-    xp: Namespace, model: LinearModel, state: State, totals: Totals, slopes: Array, rss: Array
-) -> dict[str, Array]:
-    """Those of a `Derivative`, from slopes and an RSS that move as the solution does."""
-    moved = coefficients(xp, model, totals, slopes)
-    return {
-        "coef": moved["coef"],
-        "local": moved["local"],
-        "residual_norm": root_stand_in(xp, rss, state["residual_norm"]),
-        "total_norm": root_stand_in(xp, totals.squares, state["total_norm"]),
-        "nobs": totals.nobs,
-        "alpha": state["penalty"],
-    }
-
-
 def _solution(
     xp: Namespace, moments: Moments, centred: Centred, factor: Array, push: Array, l2: Array
 ) -> Shrunk:
@@ -141,10 +108,10 @@ def _solution(
     slopes = matvec(factor.mT, effects)
     penalty = xp.sum(slopes * (slopes * l2 + 2.0 * push), axis=-1)
     rss = centred.squares - squared_norm(xp, effects) - penalty
-    return Shrunk.of(xp, moments, centred.norms, slopes, rss, _df(xp, factor, l2))
+    return Shrunk.of(xp, moments, centred.norms, slopes, rss, effective_df(xp, factor, l2))
 
 
-def _df(xp: Namespace, factor: Array, l2: Array) -> Array:
+def effective_df(xp: Namespace, factor: Array, l2: Array) -> Array:
     """The trace of the hat matrix."""
     shrinkage = rounded(squared_norm(xp, factor.mT)) * l2
     return xp.sum(indicator(xp, kept_columns(xp, factor), l2) - shrinkage, axis=-1)
@@ -162,49 +129,3 @@ def _report(
     totals = with_valid_penalty(xp, Totals.of(xp, moments), alpha)
     factor = pack(xp, rounded(factor) * moments.scale[..., None, :-1])
     return report(xp, solver.model, totals, fit, faults) | {"alpha": alpha, "factor": factor}
-
-
-@dataclass(frozen=True)
-class _AtSolution(FromRows):
-    """Sums the moments of the fits that have estimates."""
-
-    def origin(self, xp: Namespace, state: State) -> Array:
-        return solution_origin(xp, self.model, state)
-
-    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
-        return super().row(xp, live_rows(data, has_estimates(state["status"])), state)
-
-
-@dataclass(frozen=True)
-class _NewtonStep(Solver):
-    """From the solution, it moves the slopes and the factor as the data and alpha move them.
-
-    The derivation is that of `ols_derivative`, with the penalty added to the score.
-    """
-
-    solver: Ridge
-
-    def solve(self, xp: Namespace, moments: Moments, state: State) -> State:
-        model, live = self.model, has_estimates(state["status"])
-        alpha = finite_or_zero(xp, state["penalty"], live)
-        slopes = state["coef"][..., int(model.design.intercept) :]
-        slopes, factor = (finite_or_zero(xp, a, live[..., None]) for a in (slopes, state["factor"]))
-        factor = unpack_lower(xp, factor)
-        scatter = moments.scatter(xp, about_means=model.design.intercept)
-        gram, products = scatter[..., :-1, :-1], scatter[..., -1, :-1]
-        l1, l2 = (
-            w[..., None] for w in self.solver.weights(xp, moments, {**state, "penalty": alpha})
-        )
-
-        score = products - matvec(gram, slopes) - l2 * slopes - l1 * xp.sign(slopes)
-        slopes = slopes + matvec(factor.mT, matvec(factor, score))
-        rss = scatter[..., -1, -1] + xp.sum(
-            slopes * (matvec(gram, slopes) - 2.0 * products), axis=-1
-        )
-
-        size = factor.shape[-1]
-        lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
-        unit = factor @ gram @ factor.mT + l2[..., None] * (factor @ factor.mT)
-        factor = 1.5 * factor - (lower * unit) @ factor
-        moved = stand_ins(xp, model, state, Totals.of(xp, moments), slopes, rss)
-        return moved | {"factor": pack(xp, factor), "df": _df(xp, factor, l2)}

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from fastreg.core.derivative import Derivative
-from fastreg.core.seams import Plan, Stage, Step
+from fastreg.core.seams import Plan, Stage
 from fastreg.models.gcv import ChooseByGcv
 from fastreg.models.linear import LinearModel
 from fastreg.models.moments import FromRows, FromState, storing_stages, wide_stage
@@ -11,8 +11,8 @@ from fastreg.models.penalised import (
     DIFFERENTIABLE_RESULTS,
     PENALISED_RESULTS,
     Ridge,
-    penalised_derivative,
 )
+from fastreg.models.penalised_derivative import GivenAlpha, penalised_derivative
 from fastreg.models.ridge_dual import DualRidge, DualStandIn
 from fastreg.models.spectrum import spectrum_stages
 
@@ -24,17 +24,19 @@ def ridge_plan(
     model: LinearModel, predictors: int, *, choose: bool, stored: bool, dual: bool
 ) -> Plan:
     """It is given "penalty" unless it is to `choose` one, and the moments if they are `stored`."""
-    solver, sizes = Ridge(model), (model.precision, predictors + 2)
-    solve: Step = FromState(solver) if choose or stored else FromRows(model, solver=solver)
-    first = [Stage((solve,))]
-    if dual:
-        first = [Stage((DualRidge(model),)), Stage((DualRidge(model, wide=True),), "widen")]
-    solving = *first, wide_stage(solver)
+    solver, width, stages = Ridge(model), predictors + 2, list[Stage]()
     if choose:
-        spectrum = spectrum_stages(model, standardise=False)
-        choosing = *storing_stages(model), *spectrum, Stage((FromState(ChooseByGcv(model)),))
-        return Plan((*choosing, *solving), PENALISED_RESULTS, *sizes)
-    if dual:
-        width, derivative = min(predictors + 2, _DUAL_WIDTH), Derivative((DualStandIn(model),))
-        return Plan(solving, PENALISED_RESULTS, model.precision, width, derivative=derivative)
-    return Plan(solving, DIFFERENTIABLE_RESULTS, *sizes, derivative=penalised_derivative(solver))
+        stages += [*storing_stages(model), *spectrum_stages(model, standardise=False)]
+        stages += [Stage((FromState(ChooseByGcv(model)),))]
+    if not dual:
+        solve = FromState(solver) if choose or stored else FromRows(model, solver=solver)
+        stages += [Stage((solve,)), wide_stage(solver)]
+        derivative = penalised_derivative(solver, by_gcv=choose)
+        return Plan(tuple(stages), DIFFERENTIABLE_RESULTS, model.precision, width, None, derivative)
+
+    stages += [Stage((DualRidge(model),)), Stage((DualRidge(model, wide=True),), "widen")]
+    plan = Plan((*stages, wide_stage(solver)), PENALISED_RESULTS, model.precision, width)
+    if choose:
+        return plan
+    derivative = Derivative((GivenAlpha(), DualStandIn(model)))
+    return plan._replace(width=min(width, _DUAL_WIDTH), derivative=derivative)

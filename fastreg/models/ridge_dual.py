@@ -15,7 +15,8 @@ from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.moments import has_constant
 from fastreg.models.ols import Solve
 from fastreg.models.ols_derivative import finite_or_zero, live_rows
-from fastreg.models.penalised import solution_origin, stand_ins, with_valid_penalty
+from fastreg.models.penalised import with_valid_penalty
+from fastreg.models.penalised_derivative import solution_origin, stand_ins
 from fastreg.models.shrinkage import Shrunk, Totals, diagonal_matrix, report
 
 
