@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NoReturn
@@ -28,6 +29,15 @@ def _method(op: str, *, swapped: bool = False) -> Any:
     return lambda *arrays: _elementwise(partial(_record, op), *arrays[:: -1 if swapped else 1])
 
 
+def _matmul(left: Any, right: Any) -> Any:
+    """NumPy's own frees an object twice if a product raises, as one does when a budget runs out."""
+    rows, columns = np.broadcast_arrays(left[..., :, None, :], right.mT[..., None, :, :])
+    product = np.empty(rows.shape[:-1], dtype=object)
+    for index in np.ndindex(product.shape):
+        product[index] = sum(map(operator.mul, rows[index].tolist(), columns[index].tolist()))
+    return product.view(Symbols)
+
+
 class Symbols(np.ndarray[Any, Any]):
     """An array whose comparisons and logic give symbols too."""
 
@@ -35,6 +45,10 @@ class Symbols(np.ndarray[Any, Any]):
     __le__, __ge__ = _method("le"), _method("le", swapped=True)
     __eq__, __ne__ = _method("eq"), _method("ne")
     __and__, __or__, __invert__ = _method("and"), _method("or"), _method("not")
+    __matmul__ = _matmul
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _matmul(other, self)
 
 
 class _Linalg:
