@@ -279,6 +279,15 @@ def test_bad_fits_harm_no_other(engine):
     assert_same(tested, dict.fromkeys(TESTS, np.nan) | {"press": 0}, slice(4, None))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rounding_is_not_judged_as_residuals(dtype):
+    X = gaussian(20, 30, 2)[0].astype(dtype)
+    y = np.geomspace(1, 1e5, 20, dtype=dtype)[:, None] + X @ np.array([0.3, 0.7], dtype)
+    assert np.isnan(fr.influence(X, y, engine="portable").studentized).all()
+    tested = checks(fr.adequacy(X, y, engine="portable"))
+    assert all(np.isnan(tested[name]).all() for name in TESTS)
+
+
 def test_the_only_row_off_an_exact_line_is_infinitely_surprising():
     x = np.arange(10.0)
     studentized = fr.influence(x, np.where(x == 4, 500, 2 * x + 1)).studentized

@@ -17,7 +17,7 @@ def batch_shape(problem: Problem) -> tuple[int, ...]:
     shape = problem.rows.batch_shape
     if problem.options.is_windowed:
         rows = problem.rows.length
-        return (rows, *shape) if _has_response_axis(problem) else (*shape, rows)
+        return (rows, *shape) if problem.has_response_axis else (*shape, rows)
     return problem.rows_by_fit.batch_shape if problem.layout.keys else shape
 
 
@@ -52,7 +52,7 @@ def run_in_layout(
     # Engines want windows on the last axis, where the user sees any responses.
     shape = spread_over or batch_shape(problem)
     last = len(shape) - 1
-    seen_at = last - _has_response_axis(problem)
+    seen_at = last - problem.has_response_axis
     rows = _spread(rows, (*shape[:seen_at], *shape[seen_at + 1 :], shape[seen_at]))
     given = {name: xp.moveaxis(value, seen_at, last) for name, value in given.items()}
     given |= {name: a[(*[None] * (len(shape) - a.ndim), ...)] for name, a in clock.items()}
@@ -85,7 +85,3 @@ def _spread(rows: Rows, shape: tuple[int, ...]) -> Rows:
         ranges = ranges._replace(start=ranges.start[lead], length=ranges.length[lead])
     columns = {name: tuple(b[lead] for b in blocks) for name, blocks in rows.columns.items()}
     return Rows(columns, ranges, shape)
-
-
-def _has_response_axis(problem: Problem) -> bool:
-    return problem.source is not None and problem.source.has_response_axis

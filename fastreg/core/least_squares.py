@@ -1,5 +1,6 @@
 """Least squares from moments: the weighted Gram matrix of [1, features, y] in the local basis."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from fastreg.core.arrays import (
@@ -134,3 +135,21 @@ def column_noise(
         else join(xp, [size[..., j : j + 1] * e for j, e in enumerate(noise)])
     )
     return join(xp, [precision.gram_noise * one, precision.gram_noise * features + stored])
+
+
+def moment_noise(
+    xp: Namespace, design: Design, precision: Precision, gram: Array, origin: Array
+) -> Array:
+    """`column_noise` for [1, features, y], given their Gram matrix and the origin of x and y."""
+    norms = xp.sqrt(xp.linalg.diagonal(rounded(gram)))
+    of_x = column_noise(xp, design, precision, norms[..., :-1], origin[..., :-1])
+    as_stored = replace(precision, data=precision.result)
+    alone = join(xp, [norms[..., :1], norms[..., -1:]])
+    of_y = column_noise(xp, Design(), as_stored, alone, origin[..., -1:])
+    return join(xp, [of_x, of_y[..., 1:]])
+
+
+def residual_floor(xp: Namespace, design: Design, noise: Array, local: Array) -> Array:
+    """The length of residuals that `moment_noise` alone could cause. Below it a fit is exact."""
+    carried = xp.abs(rounded(local)) * noise[..., int(not design.intercept) : -1]
+    return noise[..., -1] + xp.sum(carried, axis=-1)

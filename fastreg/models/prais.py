@@ -228,7 +228,7 @@ class _Report(Step):
             Status.NOT_CONVERGED: stuck | state["turning.wide"],
         }
         fields = withdrawn(xp, state["status"], state, failures)
-        known = has_estimates(fields["status"]) & ~exact
+        known = has_estimates(fields["status"]) & ~exact & (state["residual_norm"] > 0.0)
         return fields | {"rho": xp.where(known, state["serial.rho"], math.nan)}
 
 

@@ -121,6 +121,7 @@ def report(
         "df": fit.df + float(model.design.intercept),
     }
     fields = coefficients(xp, model, totals, fit.slopes)
-    fields["coef"] = xp.where(fitted[..., None], fields["coef"], math.nan)
+    coef = xp.where(fields["coef"] == 0.0, 0.0, fields["coef"])  # tables would print -0
+    fields["coef"] = xp.where(fitted[..., None], coef, math.nan)
     fields |= {name: xp.where(fitted, value, math.nan) for name, value in statistics.items()}
     return fields | {"status": status, "nobs": totals.nobs}

@@ -138,7 +138,13 @@ class Influence(Fit):
         per_row = {name: a for name, a in self._fields.items() if name.startswith(ROW)}
         per_fit = {name: a for name, a in self._fields.items() if name not in per_row}
         fits = Fit(per_fit, self._about)[key]
-        key = (*key, *[slice(None)] * (len(self.shape) - len(key)))
+        if any(np.ndim(part) > 1 for part in key):
+            raise TypeError(
+                "with by=, the groups share one axis of rows; index the batch one axis at a time"
+            )
+        at = next((i for i, part in enumerate(key) if part is Ellipsis), len(key))
+        before, after = key[:at], key[at + 1 :]
+        key = (*before, *[slice(None)] * (len(self.shape) - len(before) - len(after)), *after)
         others = (*key[:axis], *key[axis + 1 :])
         if not all(isinstance(part, slice | int | np.integer) for part in others):
             raise TypeError(

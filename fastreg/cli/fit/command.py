@@ -170,6 +170,9 @@ def _with_flags(message: str) -> str:
     def flag(match: re.Match[str]) -> str:
         return f"--{match[1].replace('_', '-')} {match[2] or ''}".rstrip()
 
+    if refused := re.match(r"(\w+)\(\) has no option '(\w+)'", message):
+        return f"--model {refused[1]} does not take --{refused[2].replace('_', '-')}"
+    message = message.replace(", an array of them", "")
     keyword = rf"\b({'|'.join(_KEYWORDS)})(?:=(?:\.\.\.|\[.*?\]|('[^']*'|\w+))?|(?= must))"
     return re.sub(keyword, flag, message)
 

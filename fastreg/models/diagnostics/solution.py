@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
+from fastreg.core.least_squares import moment_noise, residual_floor
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Stage, State, Step
 from fastreg.core.status import has_estimates
@@ -32,7 +33,7 @@ def solve_then(model: LinearModel, kind: type[Examine]) -> tuple[Stage, Stage]:
     model = replace(model, cov_type="HC0")  # whose steps leave a `Solved` in the state
     return (
         Stage((_Solve(model), plain)),
-        Stage((Survey(model), _WideSolve(model), Refine(model), wide), "widen"),
+        Stage((Survey(model), _WideSolve(model), _Refine(model), wide), "widen"),
     )
 
 
@@ -40,14 +41,35 @@ def solve_then(model: LinearModel, kind: type[Examine]) -> tuple[Stage, Stage]:
 class _Solve(Solve):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         fields = super().finish(xp, sums, state)
-        return {**fields, **_moments(xp, sums["gram"], Solved.recall(xp, fields, wide=False))}
+        solved = Solved.recall(xp, fields, wide=False)
+        is_faint = solved.residual_norm < _rounding(xp, self.model, sums["gram"], solved)
+        return {**fields, **_moments(xp, sums["gram"], solved), **widen_where(is_faint, fields)}
 
 
 @dataclass(frozen=True)
 class _WideSolve(WideSolve):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         fields, xp = super().finish(xp, sums, state), WideNamespace(xp)
-        return {**fields, **_moments(xp, sums["gram"], Solved.recall(xp, fields, wide=True))}
+        solved = Solved.recall(xp, fields, wide=True)
+        floor = _rounding(xp, self.model, sums["gram"], solved)
+        return {**fields, **_moments(xp, sums["gram"], solved), "wide.floor": floor}
+
+
+@dataclass(frozen=True)
+class _Refine(Refine):
+    """A fit is exact if the rounding of its data could explain its residuals."""
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fields = super().finish(xp, sums, state)
+        is_exact = fields["wide.residual_norm"] <= state["wide.floor"]
+        names = "residual_norm", "wide.residual_norm"
+        return {**fields, **{n: xp.where(is_exact, 0.0 * fields[n], fields[n]) for n in names}}
+
+
+def _rounding(xp: Namespace, model: LinearModel, gram: Array, solved: Solved) -> Array:
+    """The length of the residuals that storing x and y may cause, in the units of `solved`."""
+    noise = moment_noise(xp, model.design, model.precision, gram, solved.origin)
+    return residual_floor(xp, model.design, noise, solved.local)
 
 
 def _moments(xp: Namespace, gram: Array, solved: Solved) -> dict[str, Array]:

@@ -6,14 +6,21 @@ no smaller model is harder. Collinear columns and near-exact fits are searched o
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator, nonzero
 from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import column_noise, factorise, kept_columns, residual_df, solve
+from fastreg.core.least_squares import (
+    factorise,
+    kept_columns,
+    moment_noise,
+    residual_df,
+    residual_floor,
+    solve,
+)
 from fastreg.core.moments import Moments
 from fastreg.core.seams import State, Step
 from fastreg.core.triangle import pack, unpack_symmetric
@@ -77,27 +84,20 @@ class Search(Step):
     def begin(self, xp: Namespace, moments: Moments) -> dict[str, Array]:
         """The state before the first round, with any intercept and the kept columns absorbed."""
         xp, design, precision = WideNamespace(xp), self.model.design, self.model.precision
-        gram, x_origin, y_origin = moments.gram, moments.origin[..., :-1], moments.origin[..., -1:]
-        norms = xp.sqrt(xp.linalg.diagonal(rounded(gram)))
-        noise = column_noise(xp, design, precision, norms[..., :-1], x_origin)
-        of_y = (
-            replace(precision, data=precision.result),
-            join(xp, [norms[..., :1], norms[..., -1:]]),
-        )
-        y_noise = column_noise(xp, design, *of_y, y_origin)[..., 1:]
+        gram, x_origin = moments.gram, moments.origin[..., :-1]
+        noise = moment_noise(xp, design, precision, gram, moments.origin)
 
         # Below the floor, a residual is only rounding. All exact fits then tie.
         full = factorise(xp, design, precision, gram[..., :-1, :-1], x_origin)
         solution = solve(xp, design, full, gram[..., -1, :])
-        carried = xp.abs(rounded(solution.local)) * noise[..., int(not design.intercept) :]
-        floor = nonzero(xp, (y_noise[..., 0] + xp.sum(carried, axis=-1)) ** 2)
+        floor = nonzero(xp, residual_floor(xp, design, noise, solution.local) ** 2)
         variance = _at_least(xp, solution.rss, floor) / residual_df(xp, full.factor, moments.nobs)
 
         fixed = [0] * design.intercept + [1 + j for j in self.candidates.kept]
         order = np.array([*fixed, *(1 + j for j in self.candidates.columns), gram.shape[-1] - 1])
-        noise = join(xp, [noise, y_noise]) if self.wide else xp.zeros_like(norms)
+        noise = noise if self.wide else xp.zeros_like(noise)
         everything = Remainder(blocks(xp, gram, order), taken(xp, noise, order))
-        rest, counted = everything.absorb(xp, xp.ones_like(norms[..., : len(fixed)]) > 0.0)
+        rest, counted = everything.absorb(xp, xp.ones_like(noise[..., : len(fixed)]) > 0.0)
         return {
             **stored(xp, widen(xp, rest.matrix)),
             **self.first_state(xp, xp.zeros_like(rest.noise)),
