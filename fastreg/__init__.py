@@ -1,27 +1,31 @@
 """Millions of small regressions at once."""
 
-from fastreg.api.diagnostics import adequacy, influence
-from fastreg.api.linear import linregress, ols, polyfit
-from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
-from fastreg.api.scan import scan
-from fastreg.api.selection import best_subset, stepwise
-from fastreg.api.transforms import boxcox, prais_winsten
-from fastreg.core.status import Status
-from fastreg.engines.threads import get_num_threads, set_num_threads
-from fastreg.results.adequacy import Adequacy, Check
-from fastreg.results.adjust import adjust_pvalues
-from fastreg.results.boxcox import BoxCoxFit
-from fastreg.results.fit import Fit
-from fastreg.results.influence import Influence
-from fastreg.results.linear import LinearFit, LineFit
-from fastreg.results.outcomes import Anova, FTest, TTest
-from fastreg.results.plots.coefficients import plot_coef, plot_path
-from fastreg.results.plots.curve import plot_fit
-from fastreg.results.plots.residuals import plot_residuals
-from fastreg.results.prais import PraisWinstenFit
-from fastreg.results.scan import ScanFit, ScanHits
-from fastreg.results.selected import SelectedFit
-from fastreg.results.shrunken import ComponentFit, PenalisedFit
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastreg.api.diagnostics import adequacy, influence
+    from fastreg.api.linear import linregress, ols, polyfit
+    from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
+    from fastreg.api.scan import scan
+    from fastreg.api.selection import best_subset, stepwise
+    from fastreg.api.transforms import boxcox, prais_winsten
+    from fastreg.core.status import Status
+    from fastreg.engines.threads import get_num_threads, set_num_threads
+    from fastreg.results.adequacy import Adequacy, Check
+    from fastreg.results.adjust import adjust_pvalues
+    from fastreg.results.boxcox import BoxCoxFit
+    from fastreg.results.fit import Fit
+    from fastreg.results.influence import Influence
+    from fastreg.results.linear import LinearFit, LineFit
+    from fastreg.results.outcomes import Anova, FTest, TTest
+    from fastreg.results.plots.coefficients import plot_coef, plot_path
+    from fastreg.results.plots.curve import plot_fit
+    from fastreg.results.plots.residuals import plot_residuals
+    from fastreg.results.prais import PraisWinstenFit
+    from fastreg.results.scan import ScanFit, ScanHits
+    from fastreg.results.selected import SelectedFit
+    from fastreg.results.shrunken import ComponentFit, PenalisedFit
 
 __version__ = "0.1.0"
 
@@ -66,3 +70,41 @@ __all__ = [
     "set_num_threads",
     "stepwise",
 ]
+
+# Each is imported when first used, so a program pays only for the models that it calls.
+_MODULES = {
+    "api.diagnostics": "adequacy influence",
+    "api.linear": "linregress ols polyfit",
+    "api.penalised": "elastic_net lasso pcr pls ridge",
+    "api.scan": "scan",
+    "api.selection": "best_subset stepwise",
+    "api.transforms": "boxcox prais_winsten",
+    "core.status": "Status",
+    "engines.threads": "get_num_threads set_num_threads",
+    "results.adequacy": "Adequacy Check",
+    "results.adjust": "adjust_pvalues",
+    "results.boxcox": "BoxCoxFit",
+    "results.fit": "Fit",
+    "results.influence": "Influence",
+    "results.linear": "LinearFit LineFit",
+    "results.outcomes": "Anova FTest TTest",
+    "results.plots.coefficients": "plot_coef plot_path",
+    "results.plots.curve": "plot_fit",
+    "results.plots.residuals": "plot_residuals",
+    "results.prais": "PraisWinstenFit",
+    "results.scan": "ScanFit ScanHits",
+    "results.selected": "SelectedFit",
+    "results.shrunken": "ComponentFit PenalisedFit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            globals()[name] = value = getattr(import_module(f"fastreg.{module}"), name)
+            return value
+    raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -76,7 +76,7 @@ def test_thread_count():
 
 
 def test_import_loads_nothing_heavy():
-    script = "print({'scipy', 'llvmlite', 'jax', 'torch', 'cupy', 'pandas'} & set(sys.modules))"
+    script = "[getattr(fr, name) for name in fr.__all__]\nprint({'scipy', 'llvmlite', 'jax', 'torch', 'cupy', 'pandas'} & set(sys.modules))"
     assert run(script) == "set()"
 
 

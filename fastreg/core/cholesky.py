@@ -26,7 +26,9 @@ def _orthonormalise(xp: Namespace, gram: Array, taken: Array, noise: Array) -> A
         row = xp.concat([taken, one], axis=-1)
         floor = xp.sum(xp.abs(rounded(row)) * noise[..., None, : earlier + 1], axis=-1)[..., None]
         keep = rounded(gram) > floor * floor
-        return row * xp.where(keep, one / xp.sqrt(xp.where(keep, gram, 1.0)), 0.0)
+        # The root, the reciprocal and the test do not wait for one another, as all else waits here.
+        pivot = xp.where(rounded(gram) > 0.0, gram, 1.0)
+        return row * xp.where(keep, xp.sqrt(pivot) * (one / pivot), 0.0)
 
     h = size // 2
     top = _orthonormalise(xp, gram[..., :h, :h], taken[..., :h, :], noise)

@@ -83,7 +83,7 @@ def report_response(
     too_few = estimate.nobs < float(max(kept.shape[-1], model.min_rows))
     fitted = estimate.finite & ~too_few
     known = kept & fitted[..., None]
-    sigma = residual_norm / xp.sqrt(xp.where(df > 0.0, df, math.nan))
+    sigma = residual_norm * (1.0 / xp.sqrt(xp.where(df > 0.0, df, math.nan)))
     conditions = {
         Status.NONFINITE: ~estimate.finite,
         Status.TOO_FEW_ROWS: too_few,

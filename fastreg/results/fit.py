@@ -82,7 +82,7 @@ class Fit:
         """The name of each coefficient."""
         return self._about.names
 
-    @derived
+    @property
     def coef(self) -> Array:
         """The coefficients (..., p), any intercept first. NaN where they cannot be estimated."""
         return self._anchored("coef")
@@ -176,7 +176,10 @@ class Fit:
     def _anchored(self, name: str) -> Array:
         """A field per coefficient, less those measured from a level that the fit lacks."""
         value, hidden = self._fields[name], self._fields.get("unanchored")
-        return value if hidden is None else namespace_of(value).where(hidden, math.nan, value)
+        if hidden is None:
+            return value
+        with on_device_of(value):
+            return _read_only(namespace_of(value).where(hidden, math.nan, value))
 
     @property
     def _xp(self) -> Namespace:

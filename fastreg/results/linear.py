@@ -41,7 +41,7 @@ class LinearFit(LinearPredictor):
     _parameters: ClassVar[tuple[str, ...]] = ()
     """Attributes estimated beside the coefficients. Tables show them, and criteria count them."""
 
-    @derived
+    @property
     def stderr(self) -> Array:
         """The coefficients' standard errors (..., p), by the fit's `cov_type`."""
         return self._anchored("stderr")

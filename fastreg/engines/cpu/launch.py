@@ -1,5 +1,6 @@
 """Describe a chunk's arrays to a kernel, and run it on the worker threads."""
 
+import ctypes
 import math
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def launch(
 
 def _tasks_per_call(tasks: int, cost: int, lanes: int) -> int:
     total = tasks * cost
-    work = _MIN_WORK if total <= _MIN_WORK else max(_MIN_WORK, total // (4 * get_num_threads()))
+    work = _MIN_WORK if total <= _MIN_WORK else max(_MIN_WORK, total // (12 * get_num_threads()))
     return -(-min(work, _MAX_WORK) // (cost * lanes)) * lanes
 
 
@@ -105,4 +106,7 @@ def _records(arrays: dict[str, np.ndarray]) -> tuple[Operand, ...]:
 
 
 def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    try:  # several times as fast, which a single small fit notices
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only, strided or empty
+        return array.ctypes.data
