@@ -76,7 +76,10 @@ def test_thread_count():
 
 
 def test_import_loads_nothing_heavy():
-    script = "[getattr(fr, name) for name in fr.__all__]\nprint({'scipy', 'llvmlite', 'jax', 'torch', 'cupy', 'pandas'} & set(sys.modules))"
+    script = """
+        public = [getattr(fr, name) for name in fr.__all__]
+        print({"scipy", "llvmlite", "jax", "torch", "cupy", "pandas"} & set(sys.modules))
+    """
     assert run(script) == "set()"
 
 

@@ -93,7 +93,7 @@ found:
 def group_rows(keys: np.ndarray) -> Ranges:
     """A run for each distinct integer key, with its rows in input order. They lie end to end."""
     order = None
-    if np.any(keys[1:] < keys[:-1]):
+    if any(np.any(part[1:] < part[:-1]) for part in (keys[:1000], keys)):
         if len(keys) >= _WORTH_COMPILING:
             return _counting_sort(*small_codes(keys))
         order = np.argsort(keys, kind="stable")

@@ -52,7 +52,7 @@ def launch(
     length = rows.length if tasks.length is None else int(tasks.length.mean()) + 1
     sizes, batch_strides = merge_batch_axes(batch.shape, [(a.shape, a.strides) for _, a in strided])
     tables = [0 if t is None else _address(t) for t in (*tasks[1:], order)]
-    arguments = [chunk.first, rows.length, *tables, *sizes]
+    arguments = [chunk.first, rows.length if order is None else len(order), *tables, *sizes]
     operands = []
     for (name, array), strides in zip(strided, batch_strides, strict=True):
         (row_stride, column_stride), width = array.strides[-2:], array.shape[-1]

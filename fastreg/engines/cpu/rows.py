@@ -15,6 +15,7 @@ LONGEST = 4096
 """The most rows that one lane sums. Longer fits are cut into pieces."""
 
 _CACHE_LINE = 64
+_ROWS_AHEAD = 128
 
 
 class Strided(NamedTuple):
@@ -112,9 +113,9 @@ class TileRows:
         length: str,
         runs: Runs | None,
     ) -> None:
-        """`blocks` pairs each array with its `origins`."""
+        """`blocks` pairs each array with its `origins`. With an order, `length` is that table's."""
         self._p, self._scratch, self._blocks, self._runs = p, scratch, blocks, runs
-        self.length = length
+        self.length = self._table_length = length
         if runs is not None:
             self.length = reduce(lambda a, b: p.pick("max", a, b), runs.lengths)
             self._limits = p.from_lanes([p(f"sitofp i64 {n} to double") for n in runs.lengths])
@@ -141,6 +142,17 @@ class TileRows:
             vectors = memory.read_row(p, block.operand, pointers, block.column_stride)
             columns.setdefault(ROW + block.operand.name, []).extend(vectors)
         return Row(p, self._scratch, columns)
+
+    def prefetch_scattered(self, index: str) -> None:
+        """Where an order scatters the rows, prefetch those that it lists a few tiles later."""
+        p, runs = self._p, self._runs
+        if runs is None or runs.order is None:
+            return
+        for start, length in zip(runs.starts, runs.lengths, strict=True):
+            later = p.add(p.add(start, p.pick("min", index, length)), _ROWS_AHEAD)
+            row = p.element(runs.order, p.pick("min", later, p.add(self._table_length, -1)))
+            for block, origins in self._blocks:
+                p.prefetch(origins[0], row, str(block.row_stride))
 
     def streams(self, index: str) -> list[tuple[str, str]]:
         """Addresses to prefetch at this row, and their steps: one for each cache line of a row.

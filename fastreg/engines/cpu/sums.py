@@ -57,6 +57,7 @@ class Summation:
             def read(index: str) -> Row:
                 for start, step in streams:
                     p.prefetch(start, index, step)
+                rows.prefetch_scattered(p.add(block.at, index))
                 row = rows.read(p.add(block.at, index))
                 invariants.restore(p, p.add(block.at, index), row)
                 return row
