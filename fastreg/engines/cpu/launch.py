@@ -107,6 +107,6 @@ def _records(arrays: dict[str, np.ndarray]) -> tuple[Operand, ...]:
 
 def _address(array: np.ndarray) -> int:
     try:  # several times as fast, which a single small fit notices
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):  # read-only, strided or empty
         return array.ctypes.data
