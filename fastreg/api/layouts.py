@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fastreg import engines
+from fastreg.api.settings import run_plan
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Plan, State
 from fastreg.inputs.problem import Problem
@@ -21,7 +21,7 @@ def estimate(
     if options.is_windowed:
         from fastreg.api.windows import fit_windows
 
-        fields = fit_windows(problem, options, model, plan_of)
+        fields = fit_windows(problem, model, plan_of)
         if problem.has_response_axis:
             return {name: xp.moveaxis(value, 0, 1) for name, value in fields.items()}
         return fields
@@ -34,15 +34,9 @@ def estimate(
 
 def run_by_fit(problem: Problem, plan: Plan, given: State | None = None) -> dict[str, Array]:
     """Run any plan on stacked, shared or grouped rows. `given` has the batch axes of the result."""
-    options, given = problem.options, given or {}
+    given = given or {}
     only_reordered = problem.layout.runs is not None and not problem.layout.keys
-    fields = engines.run(
-        problem.library.xp,
-        plan,
-        problem.rows_by_fit,
-        {name: value[None, ...] for name, value in given.items()} if only_reordered else given,
-        portable=options.engine == "portable",
-        progress=options.progress,
-        device=options.device,
-    )
+    if only_reordered:
+        given = {name: value[None, ...] for name, value in given.items()}
+    fields = run_plan(problem, plan, problem.rows_by_fit, given)
     return {name: value[0, ...] for name, value in fields.items()} if only_reordered else fields

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from fastreg import engines
 from fastreg.api.layouts import run_by_fit
+from fastreg.api.settings import run_plan
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Plan, Rows, State
 from fastreg.inputs.problem import Problem
@@ -38,11 +38,11 @@ def run_in_layout(
     if not options.is_windowed:
         if not spread_over:
             return run_by_fit(problem, plan, given)
-        return _run(problem, plan, _spread(problem.rows_by_fit, spread_over), given)
+        return run_plan(problem, plan, _spread(problem.rows_by_fit, spread_over), given)
 
     from fastreg.api.windows import SHORT, window_rows
 
-    rows, clock = window_rows(problem, options, model)
+    rows, clock = window_rows(problem, model)
     assert rows.ranges is not None
     if rows.ranges.length.max(initial=0) > SHORT:
         plan = with_sliding(plan)
@@ -56,26 +56,13 @@ def run_in_layout(
     rows = _spread(rows, (*shape[:seen_at], *shape[seen_at + 1 :], shape[seen_at]))
     given = {name: xp.moveaxis(value, seen_at, last) for name, value in given.items()}
     given |= {name: a[(*[None] * (len(shape) - a.ndim), ...)] for name, a in clock.items()}
-    fields = _run(problem, plan, rows, given)
+    fields = run_plan(problem, plan, rows, given)
     return {name: xp.moveaxis(value, last, seen_at) for name, value in fields.items()}
 
 
 def stored_moments(problem: Problem, model: LinearModel) -> dict[str, Array]:
     """Each fit's moments, as the `given` of a plan that needs no rows."""
     return run_in_layout(problem, model, moments_plan)
-
-
-def _run(problem: Problem, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
-    options = problem.options
-    return engines.run(
-        problem.library.xp,
-        plan,
-        rows,
-        given,
-        portable=options.engine == "portable",
-        progress=options.progress,
-        device=options.device,
-    )
 
 
 def _spread(rows: Rows, shape: tuple[int, ...]) -> Rows:

@@ -8,12 +8,11 @@ import numpy as np
 from fastreg.api.scanning.dense import fit_every_pair
 from fastreg.api.scanning.hits import find_hits
 from fastreg.api.scanning.scanner import Scanner
+from fastreg.api.settings import model_of
 from fastreg.core.arrays import is_traced, on_device_of
-from fastreg.core.design import Design
 from fastreg.engines.progress import Progress
 from fastreg.inputs.scan import ScanOptions, as_max_pvalue, from_vectors, parse_scan_options
 from fastreg.inputs.terms import plain_terms
-from fastreg.models.linear import LinearModel
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.description import Description
 from fastreg.results.scan import ScanFit, ScanHits
@@ -73,14 +72,7 @@ def scan(
     if max_pvalue is not None:
         max_pvalue = as_max_pvalue(max_pvalue)
     given = from_vectors(candidates, Y, covariates, parsed)
-    xp, design = given.library.xp, Design(parsed.intercept)
-    model = LinearModel(
-        design,
-        given.precision,
-        None if parsed.weights is None else parsed.weight_type,
-        parsed.nan_policy == "omit",
-        parsed.min_rows or 0,
-    )
+    xp, model = given.library.xp, model_of(parsed, given.precision)
     arrays = given.candidates, given.responses, *given.shared.values()
     if max_pvalue is not None and any(map(is_traced, arrays)):
         raise TypeError(
@@ -89,7 +81,7 @@ def scan(
         )
     recorded = any(getattr(array, "requires_grad", False) for array in arrays)
     scanner = Scanner(xp, model, parsed.engine == "portable", recorded)
-    about = Description(design, plain_terms(("candidate",), intercept=False))
+    about = Description(model.design, plain_terms(("candidate",), intercept=False))
 
     bar = Progress(math.prod(given.shape), parsed.progress)
     with np.errstate(all="ignore"), on_device_of(given.responses), bar:

@@ -1,6 +1,11 @@
-"""From a checked problem to the settings of a model, and of its result."""
+"""From a checked problem to the settings of a model, of its run, and of its result."""
 
+from fastreg import engines
+from fastreg.core.arrays import Array
 from fastreg.core.design import Design
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Plan, Rows, State
+from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
 from fastreg.results.description import Description
@@ -12,14 +17,32 @@ def linear_model(problem: Problem, degree: int = 1) -> LinearModel:
         raise ValueError("there is nothing to fit: no predictors, and no intercept")
     if options.lags and options.lags >= length:
         raise ValueError(f"lags must be less than the {length} rows, not {options.lags}")
+    return model_of(options, problem.precision, degree)
+
+
+def model_of(options: Options, precision: Precision, degree: int = 1) -> LinearModel:
     return LinearModel(
         Design(options.intercept, degree),
-        problem.precision,
+        precision,
         None if options.weights is None else options.weight_type,
         options.nan_policy == "omit",
         options.min_rows or 0,
         options.cov_type,
         options.lags or 0,
+    )
+
+
+def run_plan(problem: Problem, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
+    """Run on the engine and the device that the call asks for."""
+    options = problem.options
+    return engines.run(
+        problem.library.xp,
+        plan,
+        rows,
+        given,
+        portable=options.engine == "portable",
+        progress=options.progress,
+        device=options.device,
     )
 
 

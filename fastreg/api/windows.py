@@ -6,7 +6,8 @@ import numpy as np
 from array_api_compat import is_cupy_namespace
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace
+from fastreg.api.settings import run_plan
+from fastreg.core.arrays import Array, Namespace, float_type
 from fastreg.core.checks import as_count
 from fastreg.core.seams import Plan, Rows, Stage, State
 from fastreg.inputs import windows
@@ -22,13 +23,13 @@ SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
 
 def fit_windows(
     problem: Problem,
-    options: Options,
     model: LinearModel,
     plan_of: Callable[[LinearModel, int], Plan] | None = None,
 ) -> dict[str, Array]:
     """The fields of the fits, with batch shape (*lead, rows)."""
-    xp, decays = problem.library.xp, options.halflife is not None
-    rows, given = window_rows(problem, options, model)
+    xp, options = problem.library.xp, problem.options
+    decays = options.halflife is not None
+    rows, given = window_rows(problem, model)
     assert rows.ranges is not None
     solved = decay.weighted(model) if decays else model
     if plan_of is not None:
@@ -37,23 +38,13 @@ def fit_windows(
         plan = ols_plan(solved, rows.widths["x"], share_design=False)
     else:
         plan = window_plan(solved, rows.widths["x"])
-    fields = engines.run(
-        xp,
-        decay.decayed_plan(plan, model) if decays else plan,
-        rows,
-        given,
-        portable=options.engine == "portable",
-        progress=options.progress,
-        device=options.device,
-    )
+    fields = run_plan(problem, decay.decayed_plan(plan, model) if decays else plan, rows, given)
     return _at_effective_size(xp, options, model, fields) if decays else fields
 
 
-def window_rows(
-    problem: Problem, options: Options, model: LinearModel
-) -> tuple[Rows, dict[str, Array]]:
+def window_rows(problem: Problem, model: LinearModel) -> tuple[Rows, dict[str, Array]]:
     """Each window's rows, and what a decayed plan must be given."""
-    xp, rows = problem.library.xp, problem.rows
+    xp, rows, options = problem.library.xp, problem.rows, problem.options
     window = windows.parse_window(options.window)
     halflife = windows.parse_halflife(options.halflife)
     gap = as_count("gap", options.gap)
@@ -72,7 +63,7 @@ def window_rows(
     else:
         reach = decay.horizon(model.precision)
         ranges, clock = windows.decaying_ranges(line, *bounds, halflife, decay.ERA, reach)
-        dtype = np.float64 if model.precision.work == 64 else np.float32
+        dtype = float_type(np, model.precision.work)
         era, phase, now = (
             xp.asarray(values.astype(dtype, copy=False)[lead], device=problem.library.device)
             for values in clock

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastreg.core.arrays import Array, DType, Namespace
+from fastreg.core.arrays import Array, DType, Namespace, float_type
 from fastreg.core.seams import SHARED, Plan, Ranges, Rows, Stage, State, Step
 from fastreg.engines.arrays import output_slots
 from fastreg.engines.progress import Progress
@@ -93,8 +93,7 @@ class Batch:
         self.size = math.prod(self.shape)
         self.device = (rows.blocks or list(given.values()))[0].device
         self.work_dtype, self.result_dtype = (
-            xp.float64 if bits == 64 else xp.float32
-            for bits in (plan.precision.work, plan.precision.result)
+            float_type(xp, bits) for bits in (plan.precision.work, plan.precision.result)
         )
         self.given_slots = {
             name: Slot(

@@ -35,6 +35,11 @@ class LinearModel:
     def observe(self, xp: Namespace, data: Data, *, response_gaps: bool = True) -> Observations:
         return observe(xp, data, omit_missing=self.omit_missing, response_gaps=response_gaps)
 
+    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
+        """For `Step.anchor`: x and y in the first row that the fit uses."""
+        seen = self.observe(xp, data)
+        return seen.values(xp), seen.used
+
     def tallies(self, xp: Namespace, seen: Observations) -> dict[str, Array]:
         """The terms that `counts` needs beside the total weight."""
         if self.weight_type != "precision":
@@ -55,6 +60,12 @@ class Estimate(NamedTuple):
     solution: Solution
     nobs: Array
     finite: Array
+
+
+def has_constant(xp: Namespace, model: LinearModel, sums: State, anchor: Array) -> Array:
+    if model.design.intercept:
+        return xp.ones_like(anchor[..., 0]) > 0.0
+    return xp.any((sums["variation"] == 0.0) & (anchor[..., :-1] != 0.0), axis=-1)
 
 
 def report_response(

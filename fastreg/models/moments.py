@@ -9,7 +9,7 @@ from fastreg.core.least_squares import is_in_range
 from fastreg.core.moments import STORED_FIELDS, Moments
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.linear import LinearModel
+from fastreg.models.linear import LinearModel, has_constant
 from fastreg.models.ols import Solve
 from fastreg.models.ols_wide import Survey, WideSolve
 
@@ -46,7 +46,7 @@ class FromWideRows(WideSolve):
     solver: Solver = field(kw_only=True)
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return Solve(self.model).anchor(xp, data)
+        return self.model.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         plain = Solve(self.model).row(xp, data, state)
@@ -129,12 +129,6 @@ def has_sound_range(xp: Namespace, model: LinearModel, moments: Moments) -> Arra
     gram = rounded(moments.gram)
     traces = xp.sum(xp.abs(gram), axis=-1)
     return xp.all(is_in_range(xp, model.precision, traces, xp.linalg.diagonal(gram)), axis=-1)
-
-
-def has_constant(xp: Namespace, model: LinearModel, sums: State, anchor: Array) -> Array:
-    if model.design.intercept:
-        return xp.ones_like(anchor[..., 0]) > 0.0
-    return xp.any((sums["variation"] == 0.0) & (anchor[..., :-1] != 0.0), axis=-1)
 
 
 def _moments(

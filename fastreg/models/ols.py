@@ -16,7 +16,13 @@ from fastreg.core.least_squares import (
 from fastreg.core.seams import SHARED, Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import unpack_lower
-from fastreg.models.linear import Estimate, LinearModel, report_design, report_response
+from fastreg.models.linear import (
+    Estimate,
+    LinearModel,
+    has_constant,
+    report_design,
+    report_response,
+)
 from fastreg.models.ols_derivative import ols_derivative
 from fastreg.models.ols_wide import Refine, Survey, WideSolve
 from fastreg.models.sandwich import sandwich_results, sandwich_steps
@@ -58,8 +64,7 @@ class _OnePass(Step):
     model: LinearModel
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        seen = self.model.observe(xp, data)
-        return seen.values(xp), seen.used
+        return self.model.anchor(xp, data)
 
     def origin(self, xp: Namespace, state: State) -> Array:
         return state["anchor"] if self.model.design.intercept else xp.zeros_like(state["anchor"])
@@ -100,9 +105,7 @@ class Solve(_OnePass):
         if design.degree > 1:  # and underflow, where x itself does not
             sound = sound & ((squares[..., -2] > 0.0) | (squares[..., 1] == 0.0))
         if not design.intercept:
-            constant = xp.any(
-                (sums["variation"] == 0.0) & (state["anchor"][..., :-1] != 0.0), axis=-1
-            )
+            constant = has_constant(xp, model, sums, state["anchor"])
             spanned = squared_norm(xp, matvec(factored.factor, totals[..., 1:-1])) / totals[..., 0]
             sound = sound & (constant | (spanned < 1.0 - 10.0 / precision.max_amplification))
             factored = factored._replace(centred=constant)

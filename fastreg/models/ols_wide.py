@@ -31,8 +31,7 @@ class Survey(Step):
     model: LinearModel
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        seen = self.model.observe(xp, data)
-        return seen.values(xp), seen.used
+        return self.model.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
         seen = self.model.observe(xp, data)

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
+from fastreg.core.arrays import Array, Namespace, float_type, indicator, join, matvec, nonzero
 from fastreg.core.least_squares import factorise, kept_columns, solve
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import Status, has_estimates
@@ -209,7 +209,7 @@ class _WideTurn(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         precision, first = self.model.precision, int(self.model.design.intercept)
-        noise = float(xp.finfo(xp.float64 if precision.result == 64 else xp.float32).eps)
+        noise = float(xp.finfo(float_type(xp, precision.result)).eps)
         exact = sums["squares"][..., 0] <= noise**2 * sums["size"][..., 0]
         slope = xp.where(exact, 0.0, sums["lagged"][..., 0] / nonzero(xp, sums["earlier"][..., 0]))
         kept = kept_columns(xp, Solved.recall(xp, state, wide=True).factor.high)[..., first:]

@@ -12,7 +12,7 @@ from fastreg.core.least_squares import kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import has_estimates
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.moments import has_constant
+from fastreg.models.linear import has_constant
 from fastreg.models.ols import Solve
 from fastreg.models.ols_derivative import finite_or_zero, live_rows
 from fastreg.models.penalised import with_valid_penalty
