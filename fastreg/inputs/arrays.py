@@ -20,6 +20,7 @@ def line_up(
     if y is None or (X is None and one_predictor):
         raise TypeError(f"{'y' if y is None else 'x'} must be an array, not None")
     given = {x_name: X.blocks[0] if from_frame else X, "y": y, "weights": options.weights}
+    given["offset"] = options.offset
     library = library_of(given | {"cluster": options.cluster})
     if options.cluster is not None:
         given["cluster"] = cluster_codes(options.cluster, library)

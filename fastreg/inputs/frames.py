@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastreg.inputs import formulas, series
+from fastreg.inputs import binary, formulas, series
 from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.inputs.options import COLUMN_OPTIONS, Options
 from fastreg.inputs.tables import Columns, Table, plain_predictors
@@ -26,8 +26,11 @@ class Recipe:
 
     variables: tuple[Any, ...]
     coding: Coding | None = field(default=None, compare=False)
+    levels: tuple[tuple[Any, tuple[Any, ...]], ...] = ()  # of the responses that hold two labels
 
     def apply(self, columns: Columns) -> Predictors:
+        if self.levels:
+            columns = {**columns, **{n: _successes(n, columns[n], two) for n, two in self.levels}}
         if self.coding is None:
             return plain_predictors(columns, self.variables)
         return self.coding.apply(columns)
@@ -80,7 +83,9 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
     if y_names or series.is_frame(y):
         y_columns = columns if y_names else Table("y", y).read_all()
         side = left if left and left.terms else None
-        response, values, labels = _learn_response(side, y_names or list(y_columns), y_columns)
+        response, values, labels = _learn_response(
+            side, y_names or list(y_columns), y_columns, is_binary=options.binary
+        )
         has_axis = options.responses is not None or not y_names or len(labels) > 1
         y = response_matrix(values, has_axis=has_axis)
     usable = partial(_usable_rows, y, options.weights)
@@ -187,15 +192,24 @@ def _learn(
 
 
 def _learn_response(
-    side: formulas.Side | None, names: list[Any], columns: Columns
+    side: formulas.Side | None, names: list[Any], columns: Columns, *, is_binary: bool = False
 ) -> tuple[Recipe, Predictors, tuple[str, ...]]:
-    if side is None or side.is_plain:
-        for name in names:
-            if not series.is_number(columns[name]):
-                raise TypeError(
-                    f"the response {name!r} must hold numbers, not {columns[name].dtype}"
-                )
+    is_plain = side is None or side.is_plain
+    if is_plain and (text := [name for name in names if not series.is_number(columns[name])]):
+        if not is_binary:
+            name = text[0]
+            raise TypeError(f"the response {name!r} must hold numbers, not {columns[name].dtype}")
+        levels = tuple((name, binary.two_levels(repr(name), columns[name])) for name in text)
+        recipe = Recipe(tuple(names), levels=levels)
+        return recipe, recipe.apply(columns), tuple(map(str, names))
     recipe, values, terms = _learn(side, names, columns)
     if recipe.coding is not None and recipe.coding.has_factors:
         raise TypeError(f"the response {terms[0].name} must be a number, not a factor")
     return recipe, values, tuple(name for term in terms for name in term.columns)
+
+
+def _successes(name: Any, column: Any, levels: tuple[Any, ...]) -> Any:
+    import narwhals as nw
+
+    values = binary.as_successes(repr(name), column, levels)
+    return nw.new_series(str(name), values, backend=column.implementation)

@@ -1,7 +1,7 @@
 """The options that models share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from fastreg.core.arrays import Array
@@ -49,13 +49,16 @@ class Options:
     device: str | None = None
     engine: str = "auto"
     progress: bool | None = None
+    # A model that has these sets them itself.
+    offset: Array | None = None
+    binary: bool = False  # whether a frame's response may hold two labels
 
     @property
     def is_windowed(self) -> bool:
         return self.window is not None or self.halflife is not None
 
 
-COLUMN_OPTIONS = ("weights", "cluster", "by", "time")
+COLUMN_OPTIONS = ("weights", "offset", "cluster", "by", "time")
 """The options that hold a value per row, or name a column that does."""
 
 
@@ -80,7 +83,7 @@ def parse_options(model: str, keywords: Mapping[str, Any], without: Sequence[str
     """
     if not keywords:
         return _DEFAULTS
-    known = [field.name for field in fields(Options) if field.name not in without]
+    known = [name for name in LinearOptions.__annotations__ if name not in without]
     values = dict(keywords)
     for name, value in keywords.items():
         if name not in known:

@@ -1,5 +1,6 @@
 """What a result knows besides its numbers. It is hashable, as JAX asks of a pytree's metadata."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from fastreg.core.design import Design
@@ -18,6 +19,7 @@ class Description(NamedTuple):
     labels: tuple[Labels, ...] = ()
     source: Source | None = None
     dates: tuple[str, ...] = ()  # the predictors that count days
+    model: Hashable = None  # whatever else its kind of result needs to know
 
     @property
     def names(self) -> list[str]:
