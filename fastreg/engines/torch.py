@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from fastreg.core.arrays import Array, Namespace
-from fastreg.core.seams import Plan, Rows, State
+from fastreg.core.derivative import UNKNOWNS, implicit_system
+from fastreg.core.seams import Plan, Rows, State, Step
 from fastreg.engines import chunks, functional, gathered
 from fastreg.engines.cpu.sweep import sweep as fused_sweep
 
@@ -75,12 +76,22 @@ def _pull_back(
         raise NotImplementedError("this model has no derivatives; detach() its inputs")
     again, sweeps = torch.is_grad_enabled(), []
     engine, rows = functional.prepare(xp, plan, rows)
+    root = plan.derivative.root
+
+    def stand_ins(step: Step, inputs: Inputs) -> State:
+        own, state = _split(rows, {**results, **moving, **inputs})
+        return engine.sweep(step, own, engine.cast(state, engine.bits))
+
     with torch.enable_grad():
-        for step in plan.derivative.steps:
+        for step in (*filter(None, [root]), *plan.derivative.steps):
             # Gradients stop at these aliases. So they are partial, and yet can be differentiated.
             inputs = {key: a.view_as(a) for key, a in moving.items() if a.requires_grad}
-            own, state = _split(rows, {**results, **moving, **inputs})
-            outputs = engine.sweep(step, own, engine.cast(state, engine.bits))
+            outputs = stand_ins(step, inputs)
+            if step is root:
+                system = _system(xp, partial(stand_ins, step), results[UNKNOWNS], again=again)
+                outputs = {
+                    UNKNOWNS: torch.linalg.solve(system, outputs[UNKNOWNS][..., None])[..., 0]
+                }
             sweeps.append((inputs, outputs))
             moving = moving | {name: results[name] for name in outputs}
 
@@ -104,6 +115,19 @@ def _pull_back(
             if gradient is not None:
                 totals[key] = totals[key] + gradient if key in totals else gradient
     return totals
+
+
+def _system(
+    xp: Namespace, equations: Callable[[Inputs], State], solution: Array, *, again: bool
+) -> Array:
+    """Fits are independent, so one gradient gives a row of every fit's Jacobian."""
+    unknowns = solution.view_as(solution)
+    values = equations({UNKNOWNS: unknowns})[UNKNOWNS]
+    rows = [
+        torch.autograd.grad(equation.sum(), unknowns, retain_graph=True, create_graph=again)[0]
+        for equation in values.unbind(-1)
+    ]
+    return implicit_system(xp, torch.stack(rows, dim=-2).to(values.dtype))
 
 
 def _split(rows: Rows, inputs: Inputs) -> tuple[Rows, State]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from fastreg.core.arrays import Array
+from fastreg.core.derivative import UNKNOWNS, implicit_system
 from fastreg.core.seams import Step
 from fastreg.engines.jax import primitive
 from fastreg.engines.jax.portable import Traced
@@ -58,6 +59,21 @@ def _push_forward(
 
     moved: Fields = {}
     with jax.default_matmul_precision("highest"):
+        if (root := plan.derivative.root) is not None:
+            data, solution = {index: leaves[index] for index in moves}, results[UNKNOWNS]
+
+            def equations(moving: dict[int, Array], unknowns: Array) -> Array:
+                return stand_in(root, moving, {UNKNOWNS: unknowns})[UNKNOWNS]
+
+            # Fits are independent, so one direction gives a column of every fit's Jacobian.
+            def column(unit: Array) -> Array:
+                direction = jnp.zeros_like(solution) + unit[(*[None] * (solution.ndim - 1), ...)]
+                return jax.jvp(partial(equations, data), (solution,), (direction,))[1]
+
+            columns = jax.vmap(column)(jnp.eye(solution.shape[-1], dtype=solution.dtype))
+            change = jax.jvp(lambda moving: equations(moving, solution), (data,), (moves,))[1]
+            system = implicit_system(jnp, jnp.moveaxis(columns, 0, -1))
+            moved[UNKNOWNS] = jnp.linalg.solve(system, change[..., None])[..., 0]
         for step in plan.derivative.steps:
             at = {index: leaves[index] for index in moves}, {name: results[name] for name in moved}
             moved = moved | jax.jvp(partial(stand_in, step), at, (moves, moved))[1]
