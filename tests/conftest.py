@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from backends import BACKENDS, load
+from clusters import two_workers
 
 os.environ["JAX_ENABLE_X64"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"  # for the tests of sharding
@@ -19,6 +20,13 @@ def backend(request):
 @pytest.fixture(params=["auto", "portable"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A Dask client, for `compute(scheduler=cluster)`."""
+    with two_workers() as client:
+        yield client
 
 
 @pytest.fixture

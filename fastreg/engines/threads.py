@@ -2,7 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from fastreg.core.checks import as_count
@@ -13,6 +15,7 @@ _requested: int | None = None
 _pool: Any = None
 _pool_size = 0
 _lock = threading.Lock()
+_is_alone = ContextVar("is_alone", default=False)
 
 
 def get_num_threads() -> int:
@@ -21,6 +24,8 @@ def get_num_threads() -> int:
     That is the number given to `set_num_threads`, or else the environment variable
     `FASTREG_NUM_THREADS`, or else the number of CPUs that this process may run on.
     """
+    if _is_alone.get():
+        return 1
     if _requested is not None:
         return _requested
     if text := os.environ.get("FASTREG_NUM_THREADS"):
@@ -36,6 +41,16 @@ def set_num_threads(count: int | None) -> None:
     """Use so many threads in later calls, in the whole process. `None` restores the default."""
     global _requested
     _requested = None if count is None else as_count("count", count, least=1)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep calls on this thread, because a scheduler already runs a task on every core."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def for_each(work: Callable[[T], object], tasks: Sequence[T]) -> None:
