@@ -59,7 +59,10 @@ class Step:
         return None
 
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
-        """Terms (..., rows, width) to be summed over rows: all ordinary, or all wide."""
+        """Terms (..., rows, width) to be summed over rows: all ordinary, or all wide.
+
+        One may instead be a `Median` of core/median.py.
+        """
         return {}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:

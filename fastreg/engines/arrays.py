@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.arrays import Array, Namespace
+from fastreg.core.median import Median, middle_values
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.wide import Wide, WideNamespace, widen
 from fastreg.engines.tracing import ANCHOR, LazyState, Signature, Slot
@@ -27,11 +28,15 @@ def add_rows(
     anchor = _first_anchor(xp, step, slabs())
     sums = {} if anchor is None else {ANCHOR: anchor}
     state = _anchored(sums, state)
+    medians: dict[str, list[Median]] = {}
     for data in slabs():
         for name, term in step.row(xp, data, state).items():
+            if isinstance(term, Median):
+                medians.setdefault(name, []).append(term)
+                continue
             total = _total(xp, term)
             sums[name] = sums[name] + total if name in sums else total
-    return sums
+    return sums | {name: middle_values(xp, parts) for name, parts in medians.items()}
 
 
 def finish(xp: Namespace, step: Step, sums: State, state: State) -> State:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.arrays import Array, Namespace, beside, join
+from fastreg.core.median import Median
 from fastreg.core.seams import Products, Step
 from fastreg.core.wide import Wide, WideNamespace, widen
 from fastreg.engines.symbolic import SymbolicNamespace, Symbols
@@ -58,6 +59,12 @@ class LazyState(Mapping[str, Any]):
         return len(self._names)
 
 
+class TracedMedian(NamedTuple):
+    columns: tuple[Symbol, ...]  # the value to rank, and its count unless all used rows have one
+    place: int  # of two sums of the counts, which an engine replaces with the middle values
+    spilled: int = 0  # if so many rows' columns are to follow the sums instead, unranked
+
+
 @dataclass(eq=False)
 class RowTrace:
     """A step's pass over the rows. Sum i adds `left * right` for the i-th of `products`.
@@ -71,10 +78,12 @@ class RowTrace:
     products: list[tuple[Number, Number]] = field(default_factory=list)
     places: dict[str, np.ndarray] = field(default_factory=dict)  # each term's sums, by position
     halves: int = 1
+    median: TracedMedian | None = None
 
     @property
     def factors(self) -> set[Symbol]:
-        return {symbol for product in self.products for number in product for symbol in number}
+        summed = {symbol for product in self.products for number in product for symbol in number}
+        return summed.union(self.median.columns) if self.median else summed
 
     @property
     def anchor_size(self) -> int:
@@ -135,6 +144,8 @@ class Program:
         per_row = (
             len(self._row_symbols) + self.adds_rows * len(self.rows.products) * self.rows.halves**4
         )
+        if self.adds_rows and self.rows.median:
+            per_row += length.bit_length() ** 2
         return 1 + len(self._finish_symbols) + length * per_row
 
     @cached_property
@@ -219,6 +230,11 @@ def _symbolic_state(xp: SymbolicNamespace, signature: Signature, rows: RowTrace)
 
 def _list_products(xp: SymbolicNamespace, terms: Mapping[str, Any], trace: RowTrace) -> None:
     for name, term in terms.items():
+        if isinstance(term, Median):
+            assert trace.median is None, "a step may have only one median"
+            value, count = term.ranked(xp)
+            columns = (value.item(), count.item())[: 1 + (term.counts is not None)]
+            trace.median, term = TracedMedian(columns, len(trace.products)), join(xp, [count] * 2)
         is_plain = not isinstance(term, Products)
         if is_plain:
             term = Products(WideNamespace(xp).ones_like(term[..., :1]), term)

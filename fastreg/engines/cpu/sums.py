@@ -13,6 +13,7 @@ from fastreg.engines.cpu.machine import Machine
 from fastreg.engines.cpu.printer import Printer
 from fastreg.engines.cpu.rows import Invariants, Row, TileRows
 from fastreg.engines.cpu.scratch import Scratch
+from fastreg.engines.cpu.sorting import Ranking
 from fastreg.engines.symbols import Graph
 from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add
 
@@ -24,6 +25,7 @@ class Summation:
     def __init__(self, machine: Machine, scratch: Scratch, trace: RowTrace) -> None:
         self._machine, self._scratch, self._trace = machine, scratch, trace
         self._first = scratch.starts[SUMS]
+        self._ranking = Ranking(scratch, trace.median) if trace.median else None
         self._functions: dict[tuple[_Pattern, tuple[int, ...]], tuple[str, str]] = {}
 
         products = trace.products
@@ -60,11 +62,15 @@ class Summation:
                 rows.prefetch_scattered(p.add(block.at, index))
                 row = rows.read(p.add(block.at, index))
                 invariants.restore(p, p.add(block.at, index), row)
+                if self._ranking:
+                    self._ranking.keep(p, p.add(block.at, index), row)
                 return row
 
             self._read_block(p, count, read)
             for i, group in enumerate(groups):
                 self._call_group(p, group, count, shares.get(i, ("%scratch", "0")))
+        if self._ranking:
+            self._ranking.conclude(p, rows.length)
 
     def _read_block(self, p: Printer, count: str, read: Callable[[str], Row]) -> None:
         products, halves = self._trace.products, self._trace.halves

@@ -144,6 +144,42 @@ struct Tile {
     }
 };
 
+// A task's values, and any counts, for their median. The lanes sort by Batcher's merge exchange,
+// whose comparisons do not depend on the data, so that their uses of local memory coalesce.
+template <int CAPACITY, int COLUMNS>
+struct Ranking {
+    double columns[COLUMNS][CAPACITY];
+
+    __device__ __forceinline__ void sort(int rows) {
+#pragma unroll 1
+        for (int bit = CAPACITY / 2; bit; bit /= 2) {
+            exchange(rows, bit, 0, bit);
+#pragma unroll 1
+            for (int span = CAPACITY / 2; span > bit; span /= 2) exchange(rows, bit, bit, span - bit);
+        }
+    }
+
+    __device__ __forceinline__ void exchange(int rows, int bit, int first, int distance) {
+        for (int i = first; i + distance < rows; i = (((i | bit) + 1) & ~bit) | first) {
+            if (columns[0][i] <= columns[0][i + distance]) continue;
+            for (auto& column : columns) {
+                const double greater = column[i];
+                column[i] = column[i + distance];
+                column[i + distance] = greater;
+            }
+        }
+    }
+
+    // The last of the sorted values that has at most this count before it.
+    __device__ __forceinline__ double last_within(double limit, int rows) const {
+        if (!rows) return __longlong_as_double(0x7ff0000000000000LL);
+        if constexpr (COLUMNS == 1) return columns[0][(int)limit];
+        int i = 0;
+        for (double before = 0; i + 1 < rows && (before += columns[COLUMNS - 1][i]) <= limit;) ++i;
+        return columns[0][i];
+    }
+};
+
 // Turns each lane's values into writes by adjacent lanes to adjacent addresses.
 template <int CAPACITY>
 struct Outbox {

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
+from fastreg.core.median import HALVES
 from fastreg.engines.cuda.printer import Printer
 from fastreg.engines.cuda.tasks import DECLARE_TASKS
 from fastreg.engines.symbols import Symbol, schedule
@@ -40,6 +41,7 @@ class Spec(NamedTuple):
     given: tuple[str, ...]  # state, broadcast against the batch
     fields: tuple[tuple[str, int], ...]  # state and its width, by position in the chunk
     partial: tuple[tuple[str, int], ...]  # likewise, but by fit: an anchor, or sums so far
+    ranked: int = 0  # the most rows of a task, if the program has a median
 
 
 @lru_cache(maxsize=256)
@@ -172,10 +174,20 @@ class _KernelWriter:
 
         begun = map(self.state[SUMS], range(trace.size)) if SUMS in self.state else ()
         p(f"double sums[{max(1, trace.size)}] = {{{', '.join(begun)}}};")
+        if median := trace.median:
+            p(f"Ranking<{self.spec.ranked}, {len(median.columns)}> ranking;")
         with self._each_row():
             for j, (left, right) in enumerate(trace.products):
                 total = [f"sums[{at}]" for at in range(j, trace.size, len(trace.products))]
                 p.update(multiply_add, total, operand(left), operand(right))
+            for j, value in enumerate(
+                p.evaluate(median.columns, self._fetch, known) if median else ()
+            ):
+                p(f"ranking.columns[{j}][first + r] = {value};")
+        if median:
+            p("ranking.sort(own_rows);")
+            for j, half in enumerate(HALVES, median.place):
+                p(f"sums[{j}] = ranking.last_within({half!r} * sums[{j}], own_rows);")
         self.state[SUMS] = "sums[{}]".format
 
     def _park(self, symbols: Sequence[Symbol], known: dict[Symbol, str]) -> None:

@@ -61,6 +61,7 @@ def run_program(
         program, len(sizes), slab, ordered,
         tuple([_block(*named, gap, slab) for named, gap in zip(blocks, gaps, strict=True)]),
         tuple(given), _widths(fields), _widths(partial),
+        1 << max(tasks.rows - 1, 1).bit_length() if program.rows.median else 0,
     )  # fmt: skip
     tasks.launch(body(spec), arguments)
 

@@ -53,6 +53,9 @@ class Sweeper:
             return
         if not isinstance(fits, Work):
             fits = self._all_of(chunk) if fits is None else work_on(chunk, fits)
+        if trace.median and fits.cut:  # pieces cannot merge their medians
+            gathered.sweep(step, chunk, fits.whole.on_host())
+            return
 
         outputs = list(chunk.make_room(signature).values())
         fused = program(signature, "anchor", "rows", "finish", budget=_BUDGET)
