@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
-from fastreg.api.moments import batch_shape, run_in_layout, stored_moments
+from fastreg.api.layouts import batch_shape, run_in_layout
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.arrays import Array
 from fastreg.core.checks import as_count
@@ -15,6 +15,7 @@ from fastreg.inputs.penalties import as_l1_ratio, beside_alpha, is_chosen, line_
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.models.components import pcr_plan, pls_plan
 from fastreg.models.lasso import lasso_plan
+from fastreg.models.moments import moments_plan
 from fastreg.models.ridge import ridge_plan
 from fastreg.results import shrunken
 from fastreg.results.shrunken import ComponentFit, PenalisedFit, ShrunkenFit
@@ -126,7 +127,8 @@ def _penalised(
     stored = on_moments and math.prod(shape) > math.prod(batch) and model.precision.work == 64
     if stored:
         lead = (*[None] * (len(shape) - len(batch)), ...)
-        given |= {name: value[lead] for name, value in stored_moments(moved, model).items()}
+        moments = run_in_layout(moved, model, moments_plan)
+        given |= {name: value[lead] for name, value in moments.items()}
     plan_of = partial(plan_of, choose=choose, stored=stored)
     fields = run_in_layout(moved, model, plan_of, given, () if shape == batch else shape)
     refuse_bad_values(problem, fields["status"])

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from fastreg.api.layouts import estimate
+from fastreg.api.layouts import run_in_layout
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.arrays import Array, join
@@ -88,7 +88,7 @@ def stepwise(
 
 def _fit(problem: Problem, search: Callable[[LinearModel], Search]) -> SelectedFit:
     model = linear_model(problem)
-    fields = estimate(problem, model, lambda solved, k: selection_plan(search(solved), k))
+    fields = run_in_layout(problem, model, lambda solved, k: selection_plan(search(solved), k))
     refuse_bad_values(problem, fields["status"])
     fields |= _unanchored(problem, model, fields) | absent_levels(problem, model, fields)
     return SelectedFit(fields, describe(problem, model))

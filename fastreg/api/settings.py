@@ -46,6 +46,15 @@ def run_plan(problem: Problem, plan: Plan, rows: Rows, given: State) -> dict[str
     )
 
 
+def spread(rows: Rows, shape: tuple[int, ...]) -> Rows:
+    """The same rows under a batch of this shape, which may have further leading axes."""
+    lead, ranges = (*[None] * (len(shape) - len(rows.batch_shape)), ...), rows.ranges
+    if ranges is not None:
+        ranges = ranges._replace(start=ranges.start[lead], length=ranges.length[lead])
+    columns = {name: tuple(b[lead] for b in blocks) for name, blocks in rows.columns.items()}
+    return Rows(columns, ranges, shape)
+
+
 def describe(problem: Problem, model: LinearModel, *, one_predictor: bool = False) -> Description:
     return Description(
         model.design,

@@ -1,4 +1,4 @@
-"""One linear fit per row, on the window that ends there."""
+"""One fit per row, on the window that ends there."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 from array_api_compat import is_cupy_namespace
 
 from fastreg import engines
-from fastreg.api.settings import run_plan
+from fastreg.api.settings import run_plan, spread
 from fastreg.core.arrays import Array, Namespace, float_type
 from fastreg.core.checks import as_count
 from fastreg.core.seams import Plan, Rows, Stage, State
@@ -15,34 +15,44 @@ from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem
 from fastreg.models import decay
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
-from fastreg.models.ols_windows import window_plan
+from fastreg.models.moments import with_sliding
 
 SHORT = 16  # rows, up to which fresh fits are quicker than sharing sums
 
 
-def fit_windows(
+def run_windows(
     problem: Problem,
     model: LinearModel,
-    plan_of: Callable[[LinearModel, int], Plan] | None = None,
+    plan_of: Callable[[LinearModel, int], Plan],
+    given: State,
+    shape: tuple[int, ...],
 ) -> dict[str, Array]:
-    """The fields of the fits, with batch shape (*lead, rows)."""
-    xp, options = problem.library.xp, problem.options
-    decays = options.halflife is not None
-    rows, given = window_rows(problem, model)
+    """The plan's results. They and `given` have the batch `shape` that the user sees."""
+    xp, decays = problem.library.xp, problem.options.halflife is not None
+    rows, clock = _window_rows(problem, model)
     assert rows.ranges is not None
-    solved = decay.weighted(model) if decays else model
-    if plan_of is not None:
-        plan = plan_of(solved, rows.widths["x"])
-    elif model.is_robust or rows.ranges.length.max(initial=0) <= SHORT:
-        plan = ols_plan(solved, rows.widths["x"], share_design=False)
-    else:
-        plan = window_plan(solved, rows.widths["x"])
-    fields = run_plan(problem, decay.decayed_plan(plan, model) if decays else plan, rows, given)
-    return _at_effective_size(xp, options, model, fields) if decays else fields
+    plan = plan_of(decay.weighted(model) if decays else model, rows.widths["x"])
+    is_short = rows.ranges.length.max(initial=0) <= SHORT
+    plan = plan._replace(sliding=()) if is_short else with_sliding(plan)
+    # Solvers get moments of the effective size. The fields of `ols` are scaled to it afterwards.
+    rescales = decays and "stderr" in plan.results
+    if decays:
+        decayed = decay.decayed_plan(plan, model)
+        plan = decayed if rescales else decayed._replace(results=plan.results)
+
+    # Engines want windows on the last axis, where the user sees any responses.
+    last = len(shape) - 1
+    seen_at = last - problem.has_response_axis
+    rows = spread(rows, (*shape[:seen_at], *shape[seen_at + 1 :], shape[seen_at]))
+    given = {name: xp.moveaxis(value, seen_at, last) for name, value in given.items()}
+    given |= {name: a[(*[None] * (len(shape) - a.ndim), ...)] for name, a in clock.items()}
+    fields = run_plan(problem, plan, rows, given)
+    if rescales:
+        fields = _at_effective_size(xp, problem.options, model, fields)
+    return {name: xp.moveaxis(value, last, seen_at) for name, value in fields.items()}
 
 
-def window_rows(problem: Problem, model: LinearModel) -> tuple[Rows, dict[str, Array]]:
+def _window_rows(problem: Problem, model: LinearModel) -> tuple[Rows, dict[str, Array]]:
     """Each window's rows, and what a decayed plan must be given."""
     xp, rows, options = problem.library.xp, problem.rows, problem.options
     window = windows.parse_window(options.window)

@@ -29,8 +29,9 @@ _GUIDES = 3  # windows that may guide a block in turn, as its first ones can be 
 
 @lru_cache(maxsize=256)
 def window_plan(model: LinearModel, predictors: int) -> Plan:
-    """For classical errors."""
     fresh = ols_plan(model, predictors, share_design=False)
+    if model.is_robust:  # those errors need each window's own residuals
+        return fresh
     guided = Stage((WideSlide(model, guided=True),), "widen", repeat=_GUIDES)
     stages = Stage((Slide(model),)), Stage((WideSlide(model),), "widen"), guided
     return fresh._replace(sliding=(*stages, fresh.stages[-1]))
