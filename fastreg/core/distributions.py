@@ -1,21 +1,25 @@
-"""Student's t tail as straight-line arithmetic, so that it compiles like any other step.
-
-With a = df/2, x = df/(df + t²) and y = 1 - x, the two-sided tail is the incomplete beta function
-I_x(a, 1/2). Near the centre a power series gives its complement. Further out, Gauss's continued
-fraction for 2F1(1/2, 1; a + 1; -x/y) gives the tail itself. All terms of both are positive.
-"""
+"""Distributions as straight-line arithmetic, so that they compile like any other step."""
 
 import math
+from functools import cache
+
+import numpy as np
 
 from fastreg.core.arrays import Array, Namespace
 
 _SERIES_TERMS = 40
 _FRACTION_TERMS = 32
 _GAMMA_SHIFT = 10
+_MILLS_TERMS, _MILLS_CENTRE = 24, 5.0
 
 
 def t_tail(xp: Namespace, t: Array, df: Array, *, log: bool = False) -> Array:
-    """P(|T| > |t|), or its logarithm, which never underflows."""
+    """P(|T| > |t|), or its logarithm, which never underflows.
+
+    With a = df/2, x = df/(df + t²) and y = 1 - x, it is the incomplete beta function I_x(a, 1/2).
+    Near the centre a power series gives its complement. Further out, Gauss's continued fraction
+    for 2F1(1/2, 1; a + 1; -x/y) gives the tail itself. All terms of both are positive.
+    """
     a = 0.5 * df
     root = xp.abs(t) / xp.sqrt(df)
     odds = root * root  # y / x
@@ -32,6 +36,51 @@ def t_tail(xp: Namespace, t: Array, df: Array, *, log: bool = False) -> Array:
     if log:
         return xp.where(central, xp.log1p(-value), exponent + xp.log(factor))
     return xp.where(central, 1.0 - value, value)
+
+
+def normal_tail(xp: Namespace, z: Array, *, log: bool = False) -> Array:
+    """P(|Z| > |z|), or its logarithm."""
+    scale = xp.minimum(mills_ratio(xp, xp.abs(z)) * math.sqrt(2 / math.pi), xp.ones_like(z))
+    return xp.log(scale) - 0.5 * z * z if log else scale * xp.exp(-0.5 * z * z)
+
+
+def mills_ratio(xp: Namespace, z: Array) -> Array:
+    """The normal tail beyond z ≥ 0, over the density at z."""
+    shrunk = _MILLS_CENTRE / (z + _MILLS_CENTRE)
+    position = 1.0 - 2.0 * shrunk
+    total: Array = 0.0
+    for coefficient in reversed(_mills_polynomial()):
+        total = total * position + coefficient
+    return total * shrunk
+
+
+@cache
+def _mills_polynomial() -> list[float]:
+    """Fitted at Chebyshev's points, once the half-line has been shrunk to (-1, 1)."""
+    from scipy.special import erfcx
+
+    position = np.polynomial.chebyshev.chebpts1(8 * _MILLS_TERMS)
+    shrunk = (1 - position) / 2
+    z = _MILLS_CENTRE / shrunk - _MILLS_CENTRE
+    values = erfcx(z / math.sqrt(2)) * math.sqrt(math.pi / 2) / shrunk
+    series = np.polynomial.chebyshev.chebfit(position, values, _MILLS_TERMS - 1)
+    return np.polynomial.chebyshev.cheb2poly(series).tolist()
+
+
+def poisson_peak(xp: Namespace, count: Array) -> Array:
+    """The logarithm of a count's probability when it is also the mean: n log n - n - log n!."""
+    is_small = count < float(_GAMMA_SHIFT)
+    small = xp.where(is_small & (count > 0.0), count, 1.0)
+    shifted, rising = xp.where(is_small, small + float(_GAMMA_SHIFT), count), small + 1.0
+    for step in range(2, _GAMMA_SHIFT + 1):
+        rising = rising * (small + float(step))
+    inverse, log_shifted = 1.0 / shifted, xp.log(shifted)
+    series: Array = 0.0
+    for coefficient in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
+        series = series * (inverse * inverse) + coefficient
+    stirling = -0.5 * (log_shifted + math.log(2 * math.pi)) - series * inverse
+    shift = small * xp.log(small) - shifted * log_shifted + float(_GAMMA_SHIFT) + xp.log(rising)
+    return xp.where(count == 0.0, 0.0, stirling + xp.where(is_small, shift, 0.0))
 
 
 def _gamma_ratio(xp: Namespace, a: Array) -> tuple[Array, Array]:

@@ -90,6 +90,11 @@ def raw_spread(xp: Namespace, design: Design, factor: Array, origin: Array) -> A
     return rounded(design.to_raw(xp, factor, origin[..., None, :]))
 
 
+def variance_inflation(xp: Namespace, factor: Array, norms: Array) -> Array:
+    """The sum of the columns' variance inflation factors, about their origin."""
+    return xp.sum(squared_norm(xp, factor.mT) * norms**2, axis=-1)
+
+
 def is_accurate(
     xp: Namespace, precision: Precision, factored: Factored, solution: Solution, df: Array
 ) -> Array:
@@ -100,7 +105,7 @@ def is_accurate(
     e·√(V·A·df) of its standard error. V·A is bounded too, so that the coefficients of a
     collinear design keep their own leading digits even where they are insignificant.
     """
-    inflation = xp.sum(squared_norm(xp, factored.factor.mT) * factored.norms**2, axis=-1)
+    inflation = variance_inflation(xp, factored.factor, factored.norms)
     cancellation = solution.size / xp.where(solution.size == 0.0, 1.0, solution.rss)
     limit, both = precision.max_amplification, inflation * cancellation
     return (

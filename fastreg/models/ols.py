@@ -87,6 +87,16 @@ class Solve(_OnePass):
         return terms | model.tallies(xp, seen)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        factored, estimate, counts, sound = self.solve(xp, sums, state)
+        fields = _conclude(xp, self.model, factored, estimate, sound)
+        if self.for_sharing:
+            fields |= {"norms": factored.norms, "total_weight": factored.total_weight}
+        return fields | counts | report_design(xp, self.model, estimate)
+
+    def solve(
+        self, xp: Namespace, sums: State, state: State
+    ) -> tuple[Factored, Estimate, dict[str, Array], Array]:
+        """Also the counts, and whether the range and the rank of the moments can be trusted."""
         model, gram, origin = self.model, sums["gram"], self.origin(xp, state)
         design, precision = model.design, model.precision
         factored = factorise(xp, design, precision, gram[..., :-1, :-1], origin[..., :-1])
@@ -113,10 +123,7 @@ class Solve(_OnePass):
 
         solution = solve(xp, design, factored, gram[..., -1, :])
         estimate = Estimate(origin, factored.factor, solution, counts["nobs"], finite)
-        fields = _conclude(xp, model, factored, estimate, sound)
-        if self.for_sharing:
-            fields |= {"norms": factored.norms, "total_weight": factored.total_weight}
-        return fields | counts | report_design(xp, model, estimate)
+        return factored, estimate, counts, sound
 
 
 @dataclass(frozen=True)

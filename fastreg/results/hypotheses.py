@@ -19,11 +19,11 @@ from fastreg.results import tails
 from fastreg.results.outcomes import Anova, FTest, TTest
 
 if TYPE_CHECKING:
-    from fastreg.results.linear import LinearFit
+    from fastreg.results.wald import WaldFit
 
 
 @np.errstate(all="ignore")
-def t_test(fit: LinearFit, contrast: Any, value: Any, alternative: str) -> TTest:
+def t_test(fit: WaldFit, contrast: Any, value: Any, alternative: str) -> TTest:
     check_choice("alternative", alternative, ("two-sided", "less", "greater"))
     matrix = _contrast_matrix(fit, "contrast", contrast)
     estimate, directions = _evaluate(fit, matrix)
@@ -47,7 +47,7 @@ def t_test(fit: LinearFit, contrast: Any, value: Any, alternative: str) -> TTest
 
 
 @np.errstate(all="ignore")
-def f_test(fit: LinearFit, R: Any, q: Any) -> FTest:
+def f_test(fit: WaldFit, R: Any, q: Any) -> FTest:
     matrix = _contrast_matrix(fit, "R", R)
     balanced = matrix / nonzero(np, np.abs(matrix).max(axis=0))
     if np.linalg.matrix_rank(balanced) < len(matrix):
@@ -68,7 +68,7 @@ def f_test(fit: LinearFit, R: Any, q: Any) -> FTest:
 
 
 @np.errstate(all="ignore")
-def anova(fit: LinearFit, kind: int) -> Anova:
+def anova(fit: WaldFit, kind: int) -> Anova:
     check_choice("type", kind, (1, 2, 3))
     terms = fit._about.terms
     owner = np.repeat(np.arange(len(terms)), [len(term.columns) for term in terms])
@@ -87,7 +87,7 @@ def anova(fit: LinearFit, kind: int) -> Anova:
         chosen = np.concat([np.flatnonzero(np.isin(owner, left_out))[::-1], own])
         names.append(term.name)
         rows.append(_wald(fit, estimate[..., chosen], directions[..., chosen, :], len(own)))
-    rows.append((fit.df_resid, fit.rss, np.full(fit.shape, np.nan)))
+    rows.append((fit.df_resid, fit._fields["residual_norm"] ** 2, np.full(fit.shape, np.nan)))
 
     failed = ~fit._has_estimates[..., None]
     df, sum_sq, statistic = (
@@ -106,7 +106,7 @@ def anova(fit: LinearFit, kind: int) -> Anova:
     )
 
 
-def _evaluate(fit: LinearFit, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _evaluate(fit: WaldFit, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The contrasts' estimates (..., r) and directions (..., r, p), aliased columns being zero."""
     size, origin = matrix.shape[-1], fit._fields["origin"][..., None, :]
     local = matrix @ fit._about.design.to_raw(np, np.eye(size), origin).mT
@@ -120,7 +120,7 @@ def _evaluate(fit: LinearFit, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _wald(
-    fit: LinearFit, excess: np.ndarray, directions: np.ndarray, count: int
+    fit: WaldFit, excess: np.ndarray, directions: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The df, sum of squares and F of the last `count` restrictions, once the others hold."""
     rows = np.concat([directions, excess[..., None]], axis=-1)
@@ -141,14 +141,14 @@ def _wald(
     return df, squared_norm(np, effects[..., -count:]), squared_norm(np, scores[..., -count:]) / df
 
 
-def _meat(fit: LinearFit) -> np.ndarray | None:
+def _meat(fit: WaldFit) -> np.ndarray | None:
     """A robust covariance in the orthonormal basis, in units of the residual variance."""
     if "meat" not in fit._fields:
         return None
     return unpack_symmetric(np, fit._fields["meat"]) * fit.df_resid[..., None, None]
 
 
-def _needs_unknown(fit: LinearFit, matrix: np.ndarray) -> np.ndarray:
+def _needs_unknown(fit: WaldFit, matrix: np.ndarray) -> np.ndarray:
     return fit._untested @ (matrix != 0).T
 
 
@@ -156,7 +156,7 @@ def _is_names(contrast: Any) -> bool:
     return np.asarray(contrast).dtype.kind == "U"
 
 
-def _contrast_matrix(fit: LinearFit, argument: str, contrast: Any) -> np.ndarray:
+def _contrast_matrix(fit: WaldFit, argument: str, contrast: Any) -> np.ndarray:
     names = fit.names
     if _is_names(contrast):
         columns = {name: (name,) for name in names} | {t.name: t.columns for t in fit._about.terms}

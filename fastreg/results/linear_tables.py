@@ -1,4 +1,4 @@
-"""The tables of a least-squares result."""
+"""The tables of a result with coefficients."""
 
 from __future__ import annotations
 
@@ -13,25 +13,10 @@ from fastreg.results.fit import Fit
 from fastreg.results.tables import Words, tidy
 
 if TYPE_CHECKING:
-    from fastreg.results.linear import LinearFit
-
-STATISTICS = [
-    "nobs",
-    "df_resid",
-    "rank",
-    "rss",
-    "sigma",
-    "r2",
-    "adj_r2",
-    "fvalue",
-    "f_pvalue",
-    "loglik",
-    "aic",
-    "bic",
-]
+    from fastreg.results.wald import WaldFit
 
 
-def term_table(fit: LinearFit, level: float, backend: str | None) -> Any:
+def term_table(fit: WaldFit, level: float, backend: str | None) -> Any:
     names, limits = fit.names, fit.conf_int(level)
     columns: dict[str, Any] = {"term": Words(names, np.arange(len(names)))}
     columns |= {

@@ -27,8 +27,8 @@ from fastreg.results import tails
 from fastreg.results.new_rows import NewRows
 
 if TYPE_CHECKING:
-    from fastreg.results.linear import LinearFit
     from fastreg.results.predictor import LinearPredictor
+    from fastreg.results.wald import WaldFit
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> A
         return over_rows(_Predict(fit._about.design), fit, per_fit, new)
 
 
-def predict_interval(fit: LinearFit, new: NewRows, level: float, weights: Any) -> np.ndarray:
+def predict_interval(fit: WaldFit, new: NewRows, level: float, weights: Any) -> np.ndarray:
     """For a fit on the host. `weights` is None for the mean."""
     new = new.read(fit)
     per_fit = {

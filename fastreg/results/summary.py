@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,10 @@ from fastreg.results.fit import Fit, count_statuses
 from fastreg.results.text import number, table
 
 if TYPE_CHECKING:
-    from fastreg.results.linear import LinearFit
+    from fastreg.results.wald import WaldFit
+
+W = TypeVar("W", bound="WaldFit")
+Lines: TypeAlias = Sequence[Mapping[str, Any]]
 
 
 class Summary(str):
@@ -24,14 +28,14 @@ class Summary(str):
         return str(self)
 
 
-def summarise(fit: LinearFit) -> Summary:
-    """For a fit on the host."""
+def summarise(fit: W, method: str, lines: Callable[[W], Lines], spread: Sequence[str]) -> Summary:
+    """For a fit on the host: one fit's `lines` of statistics, or many fits' `spread` of these."""
     about = fit._about
-    method = fit._method + (f" with {about.weight_type} weights" if about.weight_type else "")
+    method += f" with {about.weight_type} weights" if about.weight_type else ""
     errors = f"HAC ({about.lags} lags)" if about.cov_type == "HAC" else about.cov_type
     if math.prod(fit.shape) == 1:
         fit = fit[(0,) * len(fit.shape)]
-    body = _many(fit) if fit.shape else _one(fit)
+    body = _many(fit, spread) if fit.shape else _one(fit, lines(fit))
     return lay_out(fit, method, f"{errors} standard errors", body, [*fit._remarks(), *_notes(fit)])
 
 
@@ -56,35 +60,24 @@ def _labels(fit: Fit) -> list[str]:
     return [", ".join(parts)] if parts else []
 
 
-def _one(fit: LinearFit) -> list[str]:
+def _one(fit: WaldFit, lines: Lines) -> list[str]:
     low, high = fit.conf_int().T
     columns = {
         "coef": fit.coef,
         "stderr": fit.stderr,
-        "t": fit.tvalue,
+        "z" if fit._is_asymptotic else "t": fit.tvalue,
         "p": fit.pvalue,
         "2.5%": low,
         "97.5%": high,
     }
-    own = _parameters(fit)
-    r2 = "R²" if fit._centred else "Uncentred R²"
-    lines = [
-        (
-            ("Observations", fit.nobs),
-            ("residual df", fit.df_resid),
-            ("sigma", fit.sigma),
-            *own.items(),
-        ),
-        ((r2, fit.r2), ("adjusted", fit.adj_r2)),
-        ((f"F({number(fit.df_model)}, {number(fit._df_test)})", fit.fvalue), ("p", fit.f_pvalue)),
-        (("Log-likelihood", fit.loglik), ("AIC", fit.aic), ("BIC", fit.bic)),
+    statistics = [
+        ", ".join(f"{name} {number(line[name])}" for name in line) for line in lines
     ]
-    statistics = [", ".join(f"{name} {number(value)}" for name, value in line) for line in lines]
     return [table(fit.names, columns), "", *statistics]
 
 
-def _many(fit: LinearFit) -> list[str]:
-    statistics = {**_parameters(fit), "R²": fit.r2, "sigma": fit.sigma, "nobs": fit.nobs}
+def _many(fit: WaldFit, names: Sequence[str]) -> list[str]:
+    statistics = {name.replace("r2", "R²"): getattr(fit, name) for name in (*names, "nobs")}
     return [overview(fit, statistics), "", "For one fit's tests, use fit[i].summary()."]
 
 
@@ -101,11 +94,7 @@ def overview(fit: Fit, statistics: dict[str, np.ndarray]) -> str:
     return table([*fit.names, *statistics], {"fits": [v.size for v in known], **columns})
 
 
-def _parameters(fit: LinearFit) -> dict[str, np.ndarray]:
-    return {name: getattr(fit, name) for name in fit._parameters}
-
-
-def _notes(fit: LinearFit) -> list[str]:
+def _notes(fit: WaldFit) -> list[str]:
     about, notes = fit._about, []
     where = " in some fits" if fit.shape else ""
 
