@@ -5,6 +5,7 @@ import numpy as np
 from fastreg.core.seams import Step
 from fastreg.engines import gathered, pieces
 from fastreg.engines.chunks import Chunk, row_ranges
+from fastreg.engines.cpu import medians
 from fastreg.engines.cpu.launch import Tasks, launch
 from fastreg.engines.cpu.rows import LONGEST
 from fastreg.engines.cpu.windows import slide
@@ -82,6 +83,9 @@ def _sum_in_pieces(signature: Signature, chunk: Chunk, tasks: Tasks) -> None:
         tasks = tasks._replace(start=start, length=length)
     if anchoring.finds_anchor:
         launch(anchoring, chunk, tasks, {ANCHOR: chunk.fields[ANCHOR]})
+    if trace.median is not None:
+        chunk.fields[SUMS][positions] = medians.add_rows(summing, chunk, tasks)
+        return
 
     if signature.padded:
         cuts = pieces.cut(start, length, _PIECE)
