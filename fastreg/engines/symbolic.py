@@ -69,7 +69,9 @@ class SymbolicNamespace:
     take = staticmethod(np.take)
     abs, sqrt = staticmethod(_method("abs")), staticmethod(_method("sqrt"))
     exp, log = staticmethod(_method("exp")), staticmethod(_method("log"))
-    log1p = staticmethod(_method("log1p"))
+    expm1, log1p = staticmethod(_method("expm1")), staticmethod(_method("log1p"))
+    sin, cos = staticmethod(_method("sin")), staticmethod(_method("cos"))
+    atan, floor = staticmethod(_method("atan")), staticmethod(_method("floor"))
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

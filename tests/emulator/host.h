@@ -13,6 +13,11 @@
 #define exp __builtin_exp
 #define log __builtin_log
 #define log1p __builtin_log1p
+#define expm1 __builtin_expm1
+#define sin __builtin_sin
+#define cos __builtin_cos
+#define atan __builtin_atan
+#define floor __builtin_floor
 
 struct Index { unsigned x; };
 extern Index threadIdx, blockIdx, gridDim;

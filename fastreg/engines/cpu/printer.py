@@ -23,6 +23,7 @@ _RECIPES = {
     "mul_error": "fneg {V} {2}; call {V} @llvm.fma.{S}({V} {0}, {V} {1}, {V} $0)",
     "abs": "call {V} @llvm.fabs.{S}({V} {0})",
     "sqrt": "call {V} @llvm.sqrt.{S}({V} {0})",
+    "floor": "call {V} @llvm.floor.{S}({V} {0})",
     "lt": "fcmp olt {V} {0}, {1}",
     "le": "fcmp ole {V} {0}, {1}",
     "eq": "fcmp oeq {V} {0}, {1}",

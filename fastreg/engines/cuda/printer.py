@@ -19,10 +19,10 @@ _RECIPES = {
     "fnma": "fma(-{0}, {1}, {2})",
     "mul_error": "fma({0}, {1}, -{2})",
     "abs": "fabs({0})",
-    "sqrt": "sqrt({0})",
-    "exp": "exp({0})",
-    "log": "log({0})",
-    "log1p": "log1p({0})",
+    **{
+        name: name + "({0})"
+        for name in ("sqrt", "floor", "exp", "expm1", "log", "log1p", "sin", "cos", "atan")
+    },
     "lt": "{0} < {1}",
     "le": "{0} <= {1}",
     "eq": "{0} == {1}",
