@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastreg.api.diagnostics import adequacy, influence
+    from fastreg.api.glm import glm, logistic
     from fastreg.api.linear import linregress, ols, polyfit
     from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
     from fastreg.api.scan import scan
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fastreg.results.adjust import adjust_pvalues
     from fastreg.results.boxcox import BoxCoxFit
     from fastreg.results.fit import Fit
+    from fastreg.results.glm import GLMFit
     from fastreg.results.influence import Influence
     from fastreg.results.linear import LinearFit, LineFit
     from fastreg.results.outcomes import Anova, FTest, TTest
@@ -37,6 +39,7 @@ __all__ = [
     "ComponentFit",
     "FTest",
     "Fit",
+    "GLMFit",
     "Influence",
     "LineFit",
     "LinearFit",
@@ -53,9 +56,11 @@ __all__ = [
     "boxcox",
     "elastic_net",
     "get_num_threads",
+    "glm",
     "influence",
     "lasso",
     "linregress",
+    "logistic",
     "ols",
     "pcr",
     "plot_coef",
@@ -74,6 +79,7 @@ __all__ = [
 # Each is imported when first used, so a program pays only for the models that it calls.
 _MODULES = {
     "api.diagnostics": "adequacy influence",
+    "api.glm": "glm logistic",
     "api.linear": "linregress ols polyfit",
     "api.penalised": "elastic_net lasso pcr pls ridge",
     "api.scan": "scan",
@@ -85,6 +91,7 @@ _MODULES = {
     "results.adjust": "adjust_pvalues",
     "results.boxcox": "BoxCoxFit",
     "results.fit": "Fit",
+    "results.glm": "GLMFit",
     "results.influence": "Influence",
     "results.linear": "LinearFit LineFit",
     "results.outcomes": "Anova FTest TTest",

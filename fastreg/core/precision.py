@@ -19,6 +19,11 @@ class Precision:
         ]
 
     @property
+    def epsilon(self) -> float:
+        """The spacing of the working numbers near one."""
+        return _EPSILON[self.work]
+
+    @property
     def gram_noise(self) -> float:
         """The relative length below which wide sums of squares cannot tell a vector from zero."""
         return 1e-13 if self.work == 64 else 2e-6
@@ -26,7 +31,7 @@ class Precision:
     @property
     def wide_noise(self) -> float:
         """The relative error of a short calculation on wide numbers."""
-        return 64 * _EPSILON[self.work] ** 2
+        return 64 * self.epsilon**2
 
     @property
     def max_amplification(self) -> float:

@@ -79,8 +79,6 @@ class _Solution(Step):
         effects = xp.sum(factor * score[..., None, :], axis=-1)
         local = xp.sum(factor * effects[..., None], axis=-2)
 
-        size = factor.shape[-1]
-        lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
         weight, total, rss = (sums[name][..., 0] for name in ("weight", "response", "rss"))
         about_mean = 1.0 if design.intercept else indicator(xp, state["centred"], total)
         tss = sums["squares"][..., 0] - about_mean * total * total / nonzero(xp, weight)
@@ -90,7 +88,7 @@ class _Solution(Step):
         return fields | {
             "coef": design.to_raw(xp, local, solved.origin[..., :-1]),
             "local": local[..., : design.moved],
-            "factor": pack(xp, -(lower * sums["gram"]) @ factor),
+            "factor": factor_stand_in(xp, sums["gram"], factor),
             "residual_norm": root_stand_in(xp, rss, state["residual_norm"]),
             "explained_norm": root_stand_in(xp, tss - rss, state["explained_norm"]),
         }
@@ -169,6 +167,13 @@ def live_rows(data: Data, live: Array) -> Data:
 
 def finite_or_zero(xp: Namespace, value: Array, live: Array) -> Array:
     return xp.where(live & xp.isfinite(value), value, 0.0)
+
+
+def factor_stand_in(xp: Namespace, gram: Array, factor: Array) -> Array:
+    """Stands in for the packed `factor`, given the Gram matrix that it makes the identity."""
+    size = factor.shape[-1]
+    lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
+    return pack(xp, -(lower * gram) @ factor)
 
 
 def root_stand_in(xp: Namespace, square: Array, root: Array) -> Array:

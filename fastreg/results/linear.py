@@ -13,13 +13,14 @@ from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import robust_model_wald
 from fastreg.results import tails
 from fastreg.results.fit import derived
+from fastreg.results.likelihood import Criteria
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
 from fastreg.results.transformed import differentiable, on_host
 from fastreg.results.wald import WaldFit, host_float64
 
 
-class LinearFit(WaldFit):
+class LinearFit(WaldFit, Criteria):
     """Least-squares fits.
 
     Estimates are arrays of the input's library, device and floating type. Inference (p-values,
@@ -68,17 +69,6 @@ class LinearFit(WaldFit):
         log_scale = xp.log(self._fields["residual_norm"]) - 0.5 * xp.log(n)
         jacobian = 0.5 * self._fields.get("log_weight", 0.0)
         return -n * (log_scale + 0.5 * math.log(2 * math.pi * math.e)) + jacobian
-
-    @derived
-    def aic(self) -> Array:
-        """Akaike's criterion. As in statsmodels, and unlike in R, sigma is not counted."""
-        return -2.0 * self.loglik + 2.0 * (self._rank + len(self._parameters))
-
-    @derived
-    @differentiable
-    def bic(self) -> Array:
-        """Schwarz's criterion, with parameters counted as in `aic`."""
-        return -2.0 * self.loglik + self._xp.log(self.nobs) * (self._rank + len(self._parameters))
 
     @derived
     def f_pvalue(self) -> np.ndarray:

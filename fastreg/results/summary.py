@@ -70,9 +70,7 @@ def _one(fit: WaldFit, lines: Lines) -> list[str]:
         "2.5%": low,
         "97.5%": high,
     }
-    statistics = [
-        ", ".join(f"{name} {number(line[name])}" for name in line) for line in lines
-    ]
+    statistics = [", ".join(f"{name} {number(line[name])}" for name in line) for line in lines]
     return [table(fit.names, columns), "", *statistics]
 
 

@@ -1,0 +1,181 @@
+"""The passes at the solution, and the fields that a fit reports."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fastreg.core.arrays import Array, Namespace, join, matvec, nonnegative, nonzero, squared_norm
+from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.derivative import UNKNOWNS
+from fastreg.core.design import Design
+from fastreg.core.least_squares import kept_columns, raw_spread, variance_inflation
+from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.status import Status, first_status, has_estimates
+from fastreg.core.triangle import pack, unpack_symmetric
+from fastreg.models.glm.model import Fitted, GeneralisedModel
+from fastreg.models.glm.start import null_model
+from fastreg.models.iteration import endings
+from fastreg.models.rebased import restored
+from fastreg.models.sandwich import sandwich_steps
+from fastreg.models.solved import Solved
+
+
+@dataclass(frozen=True)
+class Conclude(Step):
+    """Factor the information at the solution, and set "widen" where that was ill-conditioned."""
+
+    model: GeneralisedModel
+
+    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
+        rows = self.model.at(xp, data, state["origin.x"], state["trial"])
+        columns, weight = rows.columns, rows.seen.weighted(self.model.information(xp, rows))
+        return {
+            "gram": Products(columns * weight, columns, symmetric=True),
+            "score": Products(rows.seen.weighted(rows.slopes.score), columns),
+            "objective": rows.objective(xp),
+            "pearson": self.model.pearson(xp, rows),
+        }
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        precision, gram = self.model.linear.precision, sums["gram"]
+        norms = xp.sqrt(xp.linalg.diagonal(gram))
+        factor = inverse_cholesky(xp, gram, norms * math.sqrt(precision.epsilon))
+        local = state["trial"] + matvec(factor.mT, matvec(factor, sums["score"][..., 0, :]))
+        pearson, objective = sums["pearson"][..., 0], xp.sum(sums["objective"], axis=-1)
+        fitted = Fitted(state["origin.x"], local, factor, xp.ones_like(pearson), state["fit.nobs"])
+        if self.model.family.has_dispersion:
+            df = fitted.df(xp)
+            fitted = fitted._replace(sigma=xp.sqrt(pearson / xp.where(df > 0.0, df, math.nan)))
+
+        is_hard = variance_inflation(xp, factor, norms) > precision.max_amplification
+        has_run = (state["iterations"] > 0.0) & ~endings(state)[Status.SEPARATED]
+        return fitted.to_state(xp) | {
+            "fit.coef": self.model.linear.design.to_raw(xp, local, fitted.origin),
+            "fit.pearson": pearson,
+            "fit.objective": objective,
+            "fit.deviance": 2.0 * objective,  # for responses of zero and one
+            "fit.loglik": -objective,
+            "widen": state["widen"] | (has_run & is_hard),
+        }
+
+
+@dataclass(frozen=True)
+class Likelihood(Step):
+    """The deviance and the log-likelihood, with the terms that the loop could do without."""
+
+    model: GeneralisedModel
+
+    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
+        model, family, fitted = self.model, self.model.family, Fitted.recall(xp, state)
+        rows = model.at(xp, data, fitted.origin, fitted.local)
+        seen, precision = rows.seen, 1.0 / nonzero(xp, fitted.sigma[..., None, None]) ** 2
+        if model.linear.weight_type == "precision":
+            own = xp.where(seen.used, seen.weight, 1.0) * precision
+            saturated = seen.masked(xp, family.saturated(xp, rows.y, own))
+        else:
+            saturated = rows.weighted(xp, family.saturated(xp, rows.y, precision))
+        deviance = rows.weighted(xp, family.deviance(xp, rows.eta, rows.y))
+        return {"deviance": deviance, "saturated": saturated}
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        deviance, sigma = sums["deviance"][..., 0], state["fit.sigma"]
+        loglik = sums["saturated"][..., 0] - 0.5 * deviance / nonzero(xp, sigma) ** 2
+        return {"fit.deviance": deviance, "fit.loglik": xp.where(sigma == 0.0, math.inf, loglik)}
+
+
+@dataclass(frozen=True)
+class Meat(Step):
+    """The sandwich of least squares, on rows that are scaled by the root of their information."""
+
+    model: GeneralisedModel
+
+    def __post_init__(self) -> None:
+        vars(self).update(whole_fit=self._sandwich.whole_fit)
+
+    @property
+    def _sandwich(self) -> Step:
+        scaled = replace(self.model.linear, design=Design(intercept=False))
+        return sandwich_steps(scaled, wide=False)[0]
+
+    def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
+        fitted = Fitted.recall(xp, state)
+        rows = self.model.at(xp, data, fitted.origin, fitted.local)
+        root = xp.sqrt(self.model.information(xp, rows))
+        scaled = {name: column for name, column in data.items() if name in ("weights", "cluster")}
+        scaled |= {"x": rows.columns * root, "y": rows.slopes.score / root, "present": rows.used}
+        return self._sandwich.row(xp, scaled, self._state(xp, fitted))
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fields = self._sandwich.finish(xp, sums, self._state(xp, Fitted.recall(xp, state)))
+        meat = fields["meat"]
+        if "widen" in fields:  # a row that is fitted exactly says nothing about its variance
+            meat = xp.where(fields["widen"][..., None], math.nan, meat)
+        return {"fit.meat": meat, **{name: fields[name] for name in fields if name == "clusters"}}
+
+    def _state(self, xp: Namespace, fitted: Fitted) -> State:
+        zeros, zero, df = xp.zeros_like(fitted.local), xp.zeros_like(fitted.nobs), fitted.df(xp)
+        unit = fitted.sigma * xp.sqrt(xp.where(df > 0.0, df, 1.0))
+        solved = Solved(join(xp, [zeros, zeros[..., :1]]), fitted.factor, zeros, unit, fitted.nobs)
+        return solved.to_state(xp) | {"status": zero, "stderr": zeros, "widen": zero > 0.0}
+
+
+@dataclass(frozen=True)
+class Restore(Step):
+    """Take a solution in the orthonormal basis back to the user's columns."""
+
+    design: Design
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fitted = Fitted.recall(xp, state)
+        origin, factor, local, coef = restored(
+            xp, self.design, state, fitted.origin, fitted.factor, fitted.local
+        )
+        fitted = fitted._replace(origin=origin, factor=factor, local=local)
+        return fitted.to_state(xp) | {"fit.coef": coef}
+
+
+@dataclass(frozen=True)
+class Report(Step):
+    model: GeneralisedModel
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        design, fitted = self.model.linear.design, Fitted.recall(xp, state)
+        kept, failures = kept_columns(xp, fitted.factor), endings(state)
+        conditions = {Status.NONFINITE: ~state["finite"], Status.TOO_FEW_ROWS: state["too_few"]}
+        conditions |= {ending: failures[ending] for ending in failures if ending not in conditions}
+        status = first_status(xp, conditions | {Status.RANK_DEFICIENT: xp.any(~kept, axis=-1)})
+        level, null = null_model(xp, self.model, state)
+        per_fit = {
+            "sigma": fitted.sigma,
+            "residual_norm": xp.sqrt(state["fit.pearson"]),
+            "deviance": state["fit.deviance"],
+            "loglik": state["fit.loglik"],
+            "explained": 2.0 * nonnegative(xp, null - state["fit.objective"]),
+        }
+        errors = standard_errors(xp, design, fitted, state.get("fit.meat"))
+        per_column = {"coef": state["fit.coef"], "stderr": errors}
+        live = has_estimates(status)
+        return {
+            **{name: xp.where(live, value, math.nan) for name, value in per_fit.items()},
+            **{n: xp.where(kept & live[..., None], a, math.nan) for n, a in per_column.items()},
+            **({"meat": state["fit.meat"]} if self.model.linear.is_robust else {}),
+            "status": status,
+            "local": fitted.local[..., : design.moved],
+            "origin": fitted.origin,
+            "factor": pack(xp, fitted.factor),
+            "nobs": fitted.nobs,
+            UNKNOWNS: join(xp, [fitted.local, level[..., None]]),
+        }
+
+
+def standard_errors(xp: Namespace, design: Design, fitted: Fitted, meat: Array | None) -> Array:
+    spread = raw_spread(xp, design, fitted.factor, fitted.origin)
+    if meat is None:
+        variance = squared_norm(xp, spread.mT)
+    else:
+        df = fitted.df(xp)[..., None]
+        variance = xp.sum(spread * (unpack_symmetric(xp, meat) @ spread), axis=-2) * df
+    is_zero = variance <= 0.0  # where the root would have no derivative
+    root = xp.where(is_zero, 0.0, xp.sqrt(xp.where(is_zero, 1.0, variance)))
+    errors = fitted.sigma[..., None] * root
+    return errors if meat is None else xp.where(df > 0.0, errors, math.nan)

@@ -1,0 +1,264 @@
+"""The result of a generalised linear model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from fastreg.core.arrays import Array, Namespace, nonnegative, on_device_of, to_host
+from fastreg.core.checks import check_choice
+from fastreg.core.families import Family
+from fastreg.core.seams import State, Step
+from fastreg.core.status import Status
+from fastreg.inputs import binary, series
+from fastreg.inputs.libraries import is_on_host, library_of, without_mask
+from fastreg.inputs.tables import Table
+from fastreg.results import tails
+from fastreg.results.fit import derived
+from fastreg.results.likelihood import Criteria
+from fastreg.results.new_rows import NewRows
+from fastreg.results.outcomes import FTest
+from fastreg.results.prediction import over_rows
+from fastreg.results.summary import Lines, Summary, summarise
+from fastreg.results.text import number
+from fastreg.results.transformed import differentiable, on_host
+from fastreg.results.wald import WaldFit, host_float64
+
+Scale: TypeAlias = Literal["response", "link"]
+
+
+class GLMSettings(NamedTuple):
+    """A fit's `Description.model`."""
+
+    family: Family
+    offset: bool | str = False  # whether there was one, or the column that held it
+    levels: tuple[Any, ...] = ()  # of a response of two labels
+
+
+@dataclass(frozen=True)
+class _FromLink(Step):
+    """From the linear predictor, to the kind of prediction or of residual that is asked for."""
+
+    family: Family
+    kind: str
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        eta = state["eta"] + state["offset"] if "offset" in state else state["eta"]
+        unknown = state["failed"] | xp.isnan(eta)
+        eta = xp.where(unknown, 1.0, eta)  # so that a gap reaches no gradient
+        value = eta if self.kind == "link" else self.family.mean(xp, eta)
+        if "y" in state:
+            unknown = unknown | ~self.family.admits(xp, state["y"])
+            value = self._residual(xp, eta, xp.where(unknown, 1.0, state["y"]), value)
+        return {"value": xp.where(unknown, math.nan, value)}
+
+    def _residual(self, xp: Namespace, eta: Array, y: Array, mean: Array) -> Array:
+        if self.kind == "response":
+            return y - mean
+        if self.kind == "deviance":
+            size = xp.sqrt(self.family.deviance(xp, eta, y))
+        else:
+            slopes = self.family.slopes(xp, eta, y)
+            size = xp.where(
+                slopes.score == 0.0, 0.0, xp.abs(slopes.score) / xp.sqrt(slopes.expected)
+            )
+        return xp.where(y < mean, -size, size)
+
+
+class GLMFit(WaldFit, Criteria):
+    """Generalised linear models. Wald tests use the normal and chi-squared distributions."""
+
+    _is_asymptotic = True
+    _statistics = (
+        *("nobs", "df_resid", "rank", "deviance", "null_deviance", "dispersion", "r2"),
+        *("lr_statistic", "lr_pvalue", "loglik", "aic", "bic", "iterations"),
+    )
+
+    @property
+    def family(self) -> str:
+        return self._settings.family.name
+
+    @property
+    def link(self) -> str:
+        return self._settings.family.link_name
+
+    @property
+    def sigma(self) -> Array:
+        """The square root of `dispersion`."""
+        return self._fields["sigma"]
+
+    @derived
+    def dispersion(self) -> Array:
+        """One, or for the gamma family `pearson_chi2 / df_resid`."""
+        return self.sigma**2
+
+    @derived
+    def pearson_chi2(self) -> Array:
+        """The weighted sum of the squares of Pearson's residuals."""
+        return self._fields["residual_norm"] ** 2
+
+    @property
+    def deviance(self) -> Array:
+        return self._fields["deviance"]
+
+    @derived
+    def null_deviance(self) -> Array:
+        """The deviance of any offset with a constant, or alone if the design spans no constant."""
+        return self.deviance + self._fields["explained"]
+
+    @derived
+    @differentiable
+    def r2(self) -> Array:
+        """The share of `null_deviance` that the model explains. For 0/1 data, it is McFadden's."""
+        return self._fields["explained"] / self.null_deviance
+
+    @property
+    def loglik(self) -> Array:
+        """The log-likelihood, at `dispersion`."""
+        return self._fields["loglik"]
+
+    @derived
+    @differentiable
+    def lr_statistic(self) -> Array:
+        """The likelihood-ratio statistic against the null model, on `df_model` degrees."""
+        return self._fields["explained"] / self.dispersion
+
+    @derived
+    def lr_pvalue(self) -> np.ndarray:
+        """The p-value of `lr_statistic`."""
+        return on_host(_chi2_tail, self.lr_statistic, self.df_model)
+
+    @derived
+    def iterations(self) -> Array:
+        """How many Newton steps were tried, as integers."""
+        return self._xp.astype(self._fields["iterations"], self._xp.int32)
+
+    def lr_test(self, reduced: GLMFit) -> FTest:
+        """The likelihood-ratio test of fits of a smaller model, nested in this one.
+
+        `statistic` is chi-squared on `df`. It is NaN where the fits used other numbers of rows.
+        """
+        if not isinstance(reduced, GLMFit) or reduced._settings.family != self._settings.family:
+            raise TypeError(f"reduced must be a {self.family} fit with the {self.link} link")
+        if reduced.shape != self.shape or len(reduced.names) >= len(self.names):
+            raise ValueError(
+                f"reduced must have shape {self.shape} and fewer than {len(self.names)} "
+                f"coefficients, not {reduced.shape} and {len(reduced.names)}"
+            )
+        full, reduced = self._host, reduced._host
+        df = np.where(full.nobs == reduced.nobs, reduced.df_resid - full.df_resid, np.nan)
+        with np.errstate(all="ignore"):
+            gain = nonnegative(np, reduced.deviance - full.deviance) / full.dispersion
+        statistic = np.where(df > 0, gain, np.nan)
+        parts = statistic, _chi2_tail(statistic, df), df, full._df_test
+        return FTest(self._about, self.shape, *(part[()] for part in parts))
+
+    def predict(
+        self, X: Any, *, by: Any = None, offset: Any = None, scale: Scale = "response"
+    ) -> Array:
+        """The fitted means (..., q) at new rows, or with `scale="link"` the linear predictor.
+
+        A model with an offset needs the new rows' own, unless their frame holds that column.
+        """
+        check_choice("scale", scale, ("response", "link"))
+        new = NewRows(X, by=by).read(self)
+        return self._from_link(super().predict(X, by=by), new, self._offset(X, offset), scale)
+
+    def residuals(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        by: Any = None,
+        offset: Any = None,
+        kind: Literal["response", "pearson", "deviance"] = "response",
+    ) -> Array:
+        """`y - predict(X)`, or Pearson's or deviance residuals: unweighted, and NaN on gaps."""
+        check_choice("kind", kind, ("response", "pearson", "deviance"))
+        if self._settings.levels and binary.holds_labels(y):
+            y = binary.as_successes("y", y, self._settings.levels)
+        new = NewRows(X, y, by).read(self, with_response=True)
+        return self._from_link(super().predict(X, by=by), new, self._offset(X, offset), kind)
+
+    def predict_interval(  # type: ignore[override]
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: Literal["mean"] = "mean",
+        *,
+        by: Any = None,
+        offset: Any = None,
+        scale: Scale = "response",
+    ) -> np.ndarray:
+        """Limits (..., q, 2) for the mean at new rows: Wald's on the link scale, mapped back."""
+        check_choice("kind", kind, ("mean",))
+        check_choice("scale", scale, ("response", "link"))
+        limits, offset = super().predict_interval(X, level, by=by), self._offset(X, offset)
+        X, offset = (a if is_on_host(a) else to_host(a) for a in (X, offset))
+        new = NewRows(X, by=by).read(self)
+        low, high = (
+            self._host._from_link(e, new, offset, scale) for e in np.moveaxis(limits, -1, 0)
+        )
+        if scale == "response" and self.link == "inverse":  # it falls, and has no bound at zero
+            low, high = high, np.where(np.isnan(low) & ~np.isnan(high), np.inf, low)
+        return np.stack([low, high], axis=-1)
+
+    def summary(self) -> Summary:
+        """A text report: the usual table for one fit, and an overview for many."""
+        method = f"{self.family.capitalize()} model ({self.link} link)"
+        return summarise(self._host, method, GLMFit._summary_lines, ("deviance", "iterations"))
+
+    def _summary_lines(self) -> Lines:
+        return [
+            {
+                "Observations": self.nobs,
+                "residual df": self.df_resid,
+                "dispersion": self.dispersion,
+            },
+            {"Deviance": self.deviance, "null": self.null_deviance, "iterations": self.iterations},
+            {
+                f"Likelihood ratio χ²({number(self.df_model)})": self.lr_statistic,
+                "p": self.lr_pvalue,
+            },
+            {"Log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic},
+        ]
+
+    def _remarks(self) -> list[str]:
+        source, remarks = self._about.source, []
+        in_frame = source.response.levels if source and source.response else ()
+        for levels in filter(None, [self._settings.levels, *(two for _, two in in_frame)]):
+            remarks.append(f"The probability is that of {levels[1]!r}, against {levels[0]!r}.")
+        if np.any(self.status == Status.SEPARATED):
+            remarks.append(
+                "SEPARATED: some rows are predicted perfectly, so no estimate is finite."
+            )
+        return list(dict.fromkeys(remarks))
+
+    @property
+    def _settings(self) -> GLMSettings:
+        return cast(GLMSettings, self._about.model)
+
+    def _offset(self, X: Any, offset: Any) -> Any:
+        own = self._settings.offset
+        if offset is None and isinstance(own, str) and series.is_frame(X):
+            offset = own
+        if offset is None and own:
+            raise TypeError("this model has an offset, so pass the new rows' offset=, or offset=0")
+        return Table("X", X).read([offset])[offset] if isinstance(offset, str) else offset
+
+    def _from_link(self, eta: Array, new: NewRows, offset: Any, kind: str) -> Array:
+        per_row = {"eta": eta}
+        if offset is not None:
+            library = library_of({"X": eta, "offset": offset})
+            per_row["offset"] = without_mask(library.numbers("offset", offset))
+        with on_device_of(self.status):
+            return over_rows(_FromLink(self._settings.family, kind), self, {}, new, per_row)
+
+
+def _chi2_tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
+    df = host_float64(df)
+    with np.errstate(all="ignore"):
+        return tails.f_tail(host_float64(statistic) / df, df, np.array(np.inf))
