@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
     from fastreg.api.scan import scan
     from fastreg.api.selection import best_subset, stepwise
+    from fastreg.api.streams import Moments, moments
     from fastreg.api.transforms import boxcox, prais_winsten
     from fastreg.core.status import Status
     from fastreg.engines.threads import get_num_threads, set_num_threads
@@ -43,6 +44,7 @@ __all__ = [
     "Influence",
     "LineFit",
     "LinearFit",
+    "Moments",
     "PenalisedFit",
     "PraisWinstenFit",
     "ScanFit",
@@ -61,6 +63,7 @@ __all__ = [
     "lasso",
     "linregress",
     "logistic",
+    "moments",
     "ols",
     "pcr",
     "plot_coef",
@@ -84,6 +87,7 @@ _MODULES = {
     "api.penalised": "elastic_net lasso pcr pls ridge",
     "api.scan": "scan",
     "api.selection": "best_subset stepwise",
+    "api.streams": "Moments moments",
     "api.transforms": "boxcox prais_winsten",
     "core.status": "Status",
     "engines.threads": "get_num_threads set_num_threads",

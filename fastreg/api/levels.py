@@ -21,9 +21,9 @@ def unanchored(problem: Problem, model: LinearModel, fields: State) -> dict[str,
         return {}
     xp = problem.library.xp
     hidden = xp.zeros_like(fields["coef"], dtype=xp.bool)
-    for rows, coefficients in problem.baselines:
+    for level, coefficients in problem.baselines:
         affected = np.isin(np.arange(hidden.shape[-1]), coefficients)
-        hidden |= lacks(rows) & beside(xp, affected, hidden)
+        hidden |= lacks(level) & beside(xp, affected, hidden)
     return {"unanchored": hidden}
 
 
@@ -32,21 +32,21 @@ def absent_levels(problem: Problem, model: LinearModel, fields: State) -> dict[s
     levels = problem.levels
     if levels is None or (lacks := _search(problem, model, fields)) is None:
         return {}
-    absent = [lacks((levels == level).any(axis=1)) for level in range(levels.max() + 1)]
+    absent = [lacks(level) for level in range(levels.max() + 1)]
     return {"absent": problem.library.xp.concat(absent, axis=-1)}
 
 
-def _search(
-    problem: Problem, model: LinearModel, fields: State
-) -> Callable[[np.ndarray], Array] | None:
-    """A function that tells, as (..., 1), which fits use none of the marked rows."""
+def _search(problem: Problem, model: LinearModel, fields: State) -> Callable[[int], Array] | None:
+    """A function that tells, as (..., 1), which fits use no row of a level."""
     xp, columns = problem.library.xp, problem.rows.columns
     deficient = fields["status"] == int(Status.RANK_DEFICIENT)
     if not is_known_to_hold(deficient):
         return None
+    if (moments := problem.moments) is not None:
+        return lambda level: moments["lacks"][..., level : level + 1] & deficient[..., None]
 
-    # The share of a fit's rows that are marked is the intercept of a fit to the marks. Of the
-    # other columns only the gaps matter, and a sum keeps those.
+    # The share of a fit's rows that have the level is the intercept of a fit to its dummy. Of
+    # the other columns only the gaps matter, and a sum keeps those.
     summed = tuple(xp.sum(xp.abs(block), axis=-1, keepdims=True) for block in columns["x"])
     others = {
         name if name.startswith("weights") else "used." + name: blocks
@@ -56,7 +56,8 @@ def _search(
     tally = LinearModel(Design(), replace(model.precision, data=64), model.weight_type)
     quiet = problem._replace(options=replace(problem.options, progress=False))
 
-    def lacks(marks: np.ndarray) -> Array:
+    def lacks(level: int) -> Array:
+        marks = np.any(problem.levels == level, axis=1)
         y = problem.library.numbers(
             "level", marks.reshape(*[1] * len(problem.rows.batch_shape), -1, 1)
         )

@@ -69,9 +69,7 @@ def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> Li
     >>> polyfit([0, 1, 2, 3], [1, 2, 5, 10], 2).coef
     array([1., 0., 1.])
     """
-    parsed, degree = parse_options("polyfit", options), as_count("degree", degree)
-    if degree > _MAX_DEGREE:
-        raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}")
+    parsed, degree = parse_options("polyfit", options), as_degree(degree)
     problem = prepare(x, y, parsed, one_predictor=True)
     name = _single_predictor("polyfit", problem)
     names = tuple(name if power == 1 else f"{name}^{power}" for power in range(1, degree + 1))
@@ -82,6 +80,12 @@ def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> Li
         degree,
         one_predictor=True,
     )
+
+
+def as_degree(value: Any) -> int:
+    if (degree := as_count("degree", value)) > _MAX_DEGREE:
+        raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}")
+    return degree
 
 
 def _single_predictor(model: str, problem: Problem) -> str:

@@ -35,6 +35,10 @@ def model_of(options: Options, precision: Precision, degree: int = 1) -> LinearM
 def run_plan(problem: Problem, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
     """Run on the engine and the device that the call asks for."""
     options = problem.options
+    if problem.moments is not None:
+        from fastreg.models.replay import without_rows
+
+        plan, rows, given = without_rows(plan, rows, given, problem.moments)
     return engines.run(
         problem.library.xp,
         plan,

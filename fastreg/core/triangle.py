@@ -17,7 +17,7 @@ def pack(xp: Namespace, matrix: Array) -> Array:
 def unpack_symmetric(xp: Namespace, packed: Array) -> Array:
     size = _side(packed)
     row, column = np.indices((size, size))
-    entries = _position(np.maximum(row, column), np.minimum(row, column))
+    entries = position(np.maximum(row, column), np.minimum(row, column))
     flat = xp.take(packed, beside(xp, entries.ravel(), packed), axis=-1)
     return xp.reshape(flat, (*packed.shape[:-1], size, size))
 
@@ -29,12 +29,12 @@ def unpack_lower(xp: Namespace, packed: Array) -> Array:
 
 def packed_diagonal(xp: Namespace, packed: Array) -> Array:
     index = np.arange(_side(packed))
-    return xp.take(packed, beside(xp, _position(index, index), packed), axis=-1)
+    return xp.take(packed, beside(xp, position(index, index), packed), axis=-1)
 
 
 def _side(packed: Array) -> int:
     return isqrt(2 * packed.shape[-1])
 
 
-def _position(row: np.ndarray, column: np.ndarray) -> np.ndarray:
+def position(row: np.ndarray, column: np.ndarray) -> np.ndarray:
     return row * (row + 1) // 2 + column

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastreg.core.arrays import Array, Namespace
+from fastreg.core.precision import Precision
 
 _MAX_PRODUCTS = 2**20  # held at once by one matrix product
 
@@ -156,11 +157,34 @@ def from_pairs(xp: Namespace, pairs: Array) -> Wide:
     return Wide(xp, pairs[..., 0], pairs[..., 1])
 
 
+def to_pieces(x: Wide, bits: int) -> Array:
+    """As `to_pairs`, for storage in floats of so many bits, which may be fewer than `x` has."""
+    if bits == 64:
+        return to_pairs(x)
+    pieces = []
+    for _ in range(4):
+        pieces.append(leading_bits(x.xp, rounded(x), 24)[..., None])
+        x = x - pieces[-1][..., 0]
+    return x.xp.concat(pieces, axis=-1)
+
+
+def from_pieces(xp: Namespace, pieces: Array) -> Wide:
+    total = from_pairs(xp, pieces)
+    for later in range(2, pieces.shape[-1]):
+        total = total + pieces[..., later]
+    return total
+
+
 def leading_bits(xp: Namespace, x: Array, bits: int) -> Array:
     """`x` rounded to so many significant bits (Veltkamp's splitting)."""
     # A product with a power of two is exact, so a compiler's fused multiply-add changes nothing.
     spread = x * 2.0 ** (_significant_bits(xp, x) - bits) + x
     return spread - (spread - x)
+
+
+def reportable(xp: Namespace, x: Array, precision: Precision) -> Array:
+    """`x` rounded so that a result holds it exactly, as it must an origin."""
+    return leading_bits(xp, x, 24) if precision.result < precision.work else x
 
 
 def power_of_two_near(xp: Namespace, x: Array) -> Array:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +43,7 @@ class Coding:
 
     def __init__(self, side: Side) -> None:
         self._side = side
-        self._spec = self._blank()
+        self.spec = self._blank()
 
     def learn(self, columns: Columns, usable: np.ndarray | bool = True) -> Predictors:
         """Code the columns that the fits use. Levels come from the `usable` rows alone."""
@@ -61,9 +63,8 @@ class Coding:
             ):
                 kept = frame[usable].apply(_without_unused_levels)
                 coded = _evaluate(frame, _evaluate(kept, self._blank(state)).spec)
-        self._spec = coded.spec
-        found = tuple(baselines(coded.spec, coded.factors))
-        return self._predictors(columns, coded)._replace(baselines=found)
+        self.spec = coded.spec
+        return self._predictors(columns, coded)
 
     def apply(self, columns: Columns) -> Predictors:
         """Code new rows in the same way. A level not seen before is a missing value."""
@@ -73,19 +74,19 @@ class Coding:
                     f"{factor.expr} would summarise the new rows instead of the fitted ones; "
                     "fit with center() or scale(), or add the column to the frame"
                 )
-        return self._predictors(columns, _evaluate(self._typed(columns), self._spec))
+        return self._predictors(columns, _evaluate(self._typed(columns), self.spec))
 
     @property
     def terms(self) -> tuple[Term, ...]:
         return tuple(
             Term(":".join(names) or INTERCEPT, tuple(part.columns), frozenset(names))
-            for part in self._spec.structure
+            for part in self.spec.structure
             for names in [[f.expr for f in part.term.factors if f.eval_method.value != "literal"]]
         )
 
     @property
     def has_factors(self) -> bool:
-        return bool(self._spec.factor_contrasts)
+        return bool(self.spec.factor_contrasts)
 
     @property
     def _python_factors(self) -> list[Any]:
@@ -99,7 +100,7 @@ class Coding:
         """Floats, so that no product overflows; but labels stay as they are."""
         in_c = [factor for factor in self._python_factors if factor.expr.startswith("C(")]
         marked = {name for factor in in_c for name in factor_variables(factor)}
-        learnt = {f.expr for f in self._spec.factor_contrasts} if self._spec.structure else set()
+        learnt = {f.expr for f in self.spec.factor_contrasts} if self.spec.structure else set()
         typed = {}
         for name in self._side.variables:
             column = columns[name]
@@ -113,21 +114,21 @@ class Coding:
 
     def _missing(self, columns: Columns, coded: _Coded) -> np.ndarray:
         """The gaps that leave no NaN in the matrix."""
-        missing = np.zeros(len(coded.matrix), dtype=bool)
+        missing = self._hidden_gaps(columns, len(coded.matrix))
         for factor, contrasts in coded.spec.factor_contrasts.items():
             missing |= ~coded.factors[factor.expr].isin(contrasts.levels).to_numpy()
+        return missing
+
+    def _hidden_gaps(self, columns: Columns, count: int) -> np.ndarray:
+        missing = np.zeros(count, dtype=bool)
         for factor in self._python_factors:  # a comparison, for one, turns a gap into False
             for name in () if _MINDS_GAPS.search(factor.expr) else factor_variables(factor):
                 missing |= Key.of(name, columns[name]).is_null()
         return missing
 
     def _predictors(self, columns: Columns, coded: _Coded) -> Predictors:
-        single = {name for name in self._side.variables if series.is_float32(columns[name])}
-        bits = [
-            32 if any(single.intersection(factor_variables(f)) for f in part.term.factors) else 64
-            for part in coded.spec.structure
-            for _ in part.columns
-        ]
+        parts = [(term_bits(columns, part.term), part.columns) for part in coded.spec.structure]
+        bits = [of_term for of_term, names in parts for _ in names]
         levels, count = [], 0
         for factor, contrasts in sorted(coded.spec.factor_contrasts.items()):
             codes = pd.Index(contrasts.levels).get_indexer(coded.factors[factor.expr])
@@ -138,20 +139,41 @@ class Coding:
             (coded.matrix[:, first:],),
             missing if missing.any() else None,
             tuple(bits[first:]),
-            levels=np.stack(levels, axis=-1) if levels else None,
+            tuple(baselines(coded.spec)),
+            np.stack(levels, axis=-1) if levels else None,
         )
+
+
+def term_bits(columns: Columns, term: Any) -> int:
+    """The precision that a term's values were stored in."""
+    names = (name for factor in term.factors for name in factor_variables(factor))
+    return 32 if any(series.is_float32(columns[name]) for name in names) else 64
+
+
+def check_width(term: Any, count: int) -> None:
+    if count > MAX_FACTOR_COLUMNS + 1:
+        raise ValueError(
+            f"the term {term} has {count:,} levels, past the limit of "
+            f"{MAX_FACTOR_COLUMNS:,} columns; for a fit per level, pass it as by= instead"
+        )
+
+
+@contextmanager
+def evaluating() -> Iterator[None]:
+    try:
+        # Warnings about new levels and invalid values: those become missing values.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except FormulaicError as error:
+        raise ValueError(f"cannot evaluate the formula: {error}") from None
 
 
 def _evaluate(
     frame: pd.DataFrame, spec: ModelSpec, context: dict[str, Any] | None = None
 ) -> _Coded:
-    materializer = _Materializer(frame, context)
-    try:
-        # Warnings about new levels and invalid values: those become missing values.
-        with warnings.catch_warnings(action="ignore"):
-            coded = materializer.get_model_matrix(spec)
-    except FormulaicError as error:
-        raise ValueError(f"cannot evaluate the formula: {error}") from None
+    materializer = Materializer(frame, context)
+    with evaluating():
+        coded = materializer.get_model_matrix(spec)
     matrix = NUMPY.numbers("the formula's terms", np.asarray(coded.__wrapped__))
     return _Coded(coded.model_spec, matrix, materializer.factors)
 
@@ -164,19 +186,35 @@ def _without_unused_levels(column: pd.Series) -> pd.Series:
     return column.cat.remove_unused_categories() if column.dtype == "category" else column
 
 
-class _Materializer(PandasMaterializer):  # type: ignore[misc]
+class Materializer(PandasMaterializer):  # type: ignore[misc]
     """Counts a term's columns once its factors are known, before any is built."""
 
     REGISTER_NAME = "fastreg"
     REGISTER_INPUTS = ()
     INTERFACE_EXPLICIT_OVERRIDES = False
 
-    def _build_model_matrix(self, spec: ModelSpec, drop_rows: Any) -> Any:
-        self.factors = {
+    @property
+    def factors(self) -> dict[str, pd.Series]:
+        """The qualitative ones that have been evaluated."""
+        return {
             name: pd.Series(factor.values.__wrapped__)
             for name, factor in self.factor_cache.items()
             if factor.metadata.kind.value == "categorical"
         }
+
+    def evaluate_factors(self, spec: ModelSpec) -> dict[str, list[np.ndarray]]:
+        """Evaluate them all, but build no terms. It gives the columns of the numeric ones."""
+        found = [self._evaluate_factor(f, spec, set()) for t in spec.formula for f in t.factors]
+        return {
+            factor.expr: [
+                NUMPY.numbers("the formula's terms", np.asarray(column))
+                for column in self._encode_evaled_factor(factor, spec, []).values()
+            ]
+            for factor in found
+            if factor.metadata.kind.value == "numerical"
+        }
+
+    def _build_model_matrix(self, spec: ModelSpec, drop_rows: Any) -> Any:
         levels = (
             {} if spec.structure else {n: values.nunique() for n, values in self.factors.items()}
         )
@@ -184,10 +222,5 @@ class _Materializer(PandasMaterializer):  # type: ignore[misc]
             if count == 0:
                 raise ValueError(f"the factor {name} has no levels: no row has a value for it")
         for term in spec.formula:
-            count = math.prod(levels.get(factor.expr, 1) for factor in term.factors)
-            if count > MAX_FACTOR_COLUMNS + 1:
-                raise ValueError(
-                    f"the term {term} has {count:,} levels, past the limit of "
-                    f"{MAX_FACTOR_COLUMNS:,} columns; for a fit per level, pass it as by= instead"
-                )
+            check_width(term, math.prod(levels.get(factor.expr, 1) for factor in term.factors))
         return super()._build_model_matrix(spec, drop_rows)

@@ -26,9 +26,9 @@ def as_factor(name: str, column: Any, *, is_meant: bool) -> pd.Categorical:
     return pd.Categorical.from_codes(np.where(codes < len(levels), codes, -1), levels)
 
 
-def baselines(spec: ModelSpec, factors: dict[str, pd.Series]) -> Iterator[Baseline]:
+def baselines(spec: ModelSpec) -> Iterator[Baseline]:
     """The levels that coefficients are measured from."""
-    contrasts = {factor.expr: coded for factor, coded in spec.factor_contrasts.items()}
+    contrasts = {factor.expr: coded for factor, coded in sorted(spec.factor_contrasts.items())}
     # Each term's numeric factors, its factors coded as contrasts, and its columns.
     parts = []
     for part, indices in zip(spec.structure, spec.term_indices.values(), strict=True):
@@ -36,6 +36,7 @@ def baselines(spec: ModelSpec, factors: dict[str, pd.Series]) -> Iterator[Baseli
             numeric = {f.factor.expr for f in scoped.factors} - contrasts.keys()
             parts.append((numeric, {f.factor.expr for f in scoped.factors if f.reduced}, indices))
 
+    first = 0
     for name, coded in contrasts.items():
         # A contrast measures from what is left of its term without the factor.
         affected = {
@@ -50,4 +51,5 @@ def baselines(spec: ModelSpec, factors: dict[str, pd.Series]) -> Iterator[Baseli
         if affected and isinstance(coded.contrasts, TreatmentContrasts):
             levels = [coded.contrasts.get_drop_field(levels, reduced_rank=False)]
         for level in levels if affected else ():
-            yield Baseline((factors[name] == level).to_numpy(), tuple(sorted(affected)))
+            yield Baseline(first + list(coded.levels).index(level), tuple(sorted(affected)))
+        first += len(coded.levels)

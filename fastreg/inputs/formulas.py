@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -34,6 +35,18 @@ class Side(NamedTuple):
 
     def without_intercept(self) -> Side:
         return Side(tuple(term for term in self.terms if not _is_constant(term)))
+
+
+class CodedFormula(str):
+    """A formula on a part of a table, which must not code its predictors from that part alone."""
+
+    coder: Callable[[Side], Any]  # stands in for `Coding`
+
+    @classmethod
+    def of(cls, formula: str, coder: Callable[[Side], Any]) -> CodedFormula:
+        coded = cls(formula)
+        coded.coder = coder
+        return coded
 
 
 @lru_cache(maxsize=128)

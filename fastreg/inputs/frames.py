@@ -89,7 +89,8 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
         has_axis = options.responses is not None or not y_names or len(labels) > 1
         y = response_matrix(values, has_axis=has_axis)
     usable = partial(_usable_rows, y, options.weights)
-    predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable)
+    coder = X.coder if isinstance(X, formulas.CodedFormula) else None
+    predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable, coder)
 
     dates = tuple(str(name) for name in x_names if series.is_time(columns[name]))
     library = next(iter(columns.values())).implementation.value
@@ -151,7 +152,7 @@ def _sides(formula: str, free: list[Any], options: Options) -> tuple[formulas.Si
     available = tuple(map(str, free)) if has_dot else ()
     if re.search("`[01]`", formula) or {"0", "1"}.intersection(available):
         raise ValueError("a formula reads 0 and 1 as the intercept; rename the columns so named")
-    left, right = formulas.parse(formula, available)
+    left, right = formulas.parse(str(formula), available)
     if bool(left.variables) == (options.responses is not None):
         raise ValueError(
             "name the response either in the formula, as in 'y ~ x', "
@@ -180,13 +181,14 @@ def _learn(
     columns: Columns,
     intercept: bool = False,
     usable: Callable[[], Any] = lambda: True,
+    coder: Callable[[formulas.Side], Coding] | None = None,
 ) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
     if side is None or (side.is_plain and all(series.is_number(columns[name]) for name in names)):
         terms = plain_terms(tuple(map(str, names)), intercept=intercept)
         return Recipe(tuple(names)), plain_predictors(columns, names), terms
     from fastreg.inputs.coding import Coding
 
-    coding = Coding(side)
+    coding = (coder or Coding)(side)
     predictors = coding.learn(columns, usable())
     return Recipe(tuple(names), coding), predictors, coding.terms
 

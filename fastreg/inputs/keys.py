@@ -150,6 +150,27 @@ def as_keys(by: Any) -> list[Key]:
     return keys
 
 
+def joined(parts: Sequence[Key]) -> Key:
+    """The labels end to end: in their frame's type if they agree on one, and else in NumPy."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    name, columns = parts[0].name, [part.column for part in parts]
+    if len({(getattr(c, "implementation", None), c.dtype) for c in columns}) == 1:
+        is_array = isinstance(columns[0], np.ndarray)
+        return Key(name, np.concat(columns) if is_array else series.joined(columns))
+    present = [part.values[~part.is_null()] for part in parts]
+    sorts = {_sort_of(values) for values in present if len(values)}
+    if len(sorts) > 1:
+        listed = " and ".join(sorted(sorts))
+        raise TypeError(f"{name!r} holds {listed} in different parts; give it one type in all")
+    kinds = {part.values.dtype.kind for part in parts}
+    if len(kinds) == 1 or kinds == {"i", "f"}:
+        return Key(name, np.concat([part.values for part in parts]))
+    labels = np.array([label for part in parts for label in part.plain()], dtype=object)
+    if sorts == {"times"}:  # beside a part of only nulls
+        labels = labels.astype("M8" if "M" in kinds else "m8")
+    return Key(name, labels)
+
+
 def find_groups(keys: Sequence[Key]) -> tuple[Ranges, np.ndarray, list[Key]]:
     """The groups' rows, end to end in no particular order; then the permutation that sorts the
     groups by their labels, and those labels, sorted."""
@@ -180,6 +201,12 @@ def spread_over_rows(groups: Ranges, values: np.ndarray) -> np.ndarray:
     spread = np.empty_like(listed)
     spread[groups.order] = listed
     return spread
+
+
+def _sort_of(labels: np.ndarray) -> str:
+    if labels.dtype.kind in "mM":
+        return "times"
+    return "text" if isinstance(labels[0], str | bytes) else "numbers"
 
 
 def _is_null(label: Any) -> bool:

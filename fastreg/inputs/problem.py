@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.core.arrays import Array, is_known_to_hold, on_device_of
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Ranges, Rows
+from fastreg.core.seams import Ranges, Rows, State
 from fastreg.core.status import Status
 from fastreg.inputs import series
 from fastreg.inputs.arrays import line_up
@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     baselines: tuple[Baseline, ...] = ()
     dates: tuple[str, ...] = ()  # the predictors that count days
     levels: np.ndarray | None = None  # as in `Predictors`
+    moments: State | None = None  # a `Part` that stands in for the rows, of which there are none
 
     @property
     def has_response_axis(self) -> bool:
@@ -100,6 +101,8 @@ def prepare(
 ) -> Problem:
     """`one_predictor` is for models of a single `x`, which is then (..., n), and `ordered` for
     those that always need their rows in time order."""
+    if isinstance(X, Problem):
+        return X
     if not isinstance(X, np.ndarray) or not isinstance(y, np.ndarray):
         check_alignment(
             {"X": X, "y": y} | {name: getattr(options, name) for name in COLUMN_OPTIONS}

@@ -68,6 +68,12 @@ def to_numpy(series: Series[Any]) -> np.ndarray:
     return values
 
 
+def joined(parts: list[Series[Any]]) -> Series[Any]:
+    import narwhals as nw
+
+    return nw.concat([part.alias("labels").to_frame() for part in parts])["labels"]
+
+
 def integer_codes(series: Series[Any]) -> np.ndarray | None:
     """Integers that are equal where the labels are, by the library's own hashing if it has any."""
     is_long_text = str(series.dtype) == "String" and len(series) > _SAMPLE

@@ -20,7 +20,7 @@ class Term(NamedTuple):
 class Baseline(NamedTuple):
     """A level of a factor, without which some coefficients would silently change their meaning."""
 
-    rows: np.ndarray  # whether each row has that level
+    level: int  # numbered as in `Predictors.levels`
     coefficients: tuple[int, ...]
 
 

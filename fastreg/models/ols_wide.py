@@ -9,11 +9,7 @@ from dataclasses import dataclass
 from fastreg.core.arrays import Array, Namespace, join, nonzero
 from fastreg.core.least_squares import Solution, factorise, refine, solve
 from fastreg.core.seams import Data, Products, State, Step
-from fastreg.core.wide import (
-    WideNamespace,
-    leading_bits,
-    power_of_two_near,
-)
+from fastreg.core.wide import WideNamespace, power_of_two_near, reportable
 from fastreg.models.linear import (
     Estimate,
     LinearModel,
@@ -21,6 +17,7 @@ from fastreg.models.linear import (
     report_design,
     report_response,
 )
+from fastreg.models.observations import Observations
 from fastreg.models.solved import Solved
 
 
@@ -48,11 +45,18 @@ class Survey(Step):
         else:
             origin, spread = xp.zeros_like(anchor), spread + xp.abs(anchor)
         scale = 1.0 / power_of_two_near(xp, nonzero(xp, spread))
-        origin = origin * scale
-        if self.model.precision.result < self.model.precision.work:
-            origin = leading_bits(xp, origin, 24)  # the result must hold the origin exactly
+        origin = reportable(xp, origin * scale, self.model.precision)
         nobs = self.model.counts(sums, totals[..., 0])["nobs"]
         return {"wide.origin": origin, "wide.scale": scale, "wide.nobs": nobs}
+
+
+def wide_gram(
+    xp: Namespace, model: LinearModel, seen: Observations, origin: Array, scale: Array
+) -> Products:
+    """The weighted products of [1, features, y], as `Observations.measured` gives those."""
+    local = seen.measured(xp, origin, scale)
+    columns = join(xp, [seen.one(xp), model.design.features(xp, local.x), local.y])
+    return Products(seen.weighted(columns), columns, symmetric=True)
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,8 @@ class WideSolve(Step):
     for_sharing: bool = False
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
-        xp = WideNamespace(xp)
-        seen = self.model.observe(xp, data)
-        local = seen.measured(xp, state["wide.origin"], state["wide.scale"])
-        columns = join(xp, [seen.one(xp), self.model.design.features(xp, local.x), local.y])
-        return {"gram": Products(seen.weighted(columns), columns, symmetric=True)}
+        seen, origin = self.model.observe(xp, data), state["wide.origin"]
+        return {"gram": wide_gram(WideNamespace(xp), self.model, seen, origin, state["wide.scale"])}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         xp, design, gram = WideNamespace(xp), self.model.design, sums["gram"]

@@ -23,6 +23,7 @@ from fastreg.core.seams import Data, Plan, Products, Stage, State
 from fastreg.core.wide import WideNamespace, from_pairs, rounded, to_pairs, widen
 from fastreg.models.linear import Estimate, LinearModel, report_design, report_response
 from fastreg.models.ols import Solve, ols_plan
+from fastreg.models.ols_wide import wide_gram
 
 _GUIDES = 3  # windows that may guide a block in turn, as its first ones can be of another regime
 
@@ -54,14 +55,12 @@ class WideSlide(Slide):
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         xp, model, origin = WideNamespace(xp), self.model, self.origin(xp, state)
         seen = model.observe(xp, data)
-        local, one = seen.measured(xp, origin, xp.ones_like(origin)), seen.one(xp)
-        columns = join(xp, [one, model.design.features(xp, local.x), local.y])
-        terms: dict[str, Array | Products] = {
-            "gram": Products(seen.weighted(columns), columns, symmetric=True)
-        }
+        gram = wide_gram(xp, model, seen, origin, xp.ones_like(origin))
+        terms: dict[str, Array | Products] = {"gram": gram}
         if self.guided:
-            fitted = model.design.columns(xp, local.x, one) @ self._guide(xp, state)[..., None]
-            residual = local.y - fitted
+            columns, first = gram.right, int(not model.design.intercept)
+            fitted = columns[..., first:-1] @ self._guide(xp, state)[..., None]
+            residual = columns[..., -1:] - fitted
             others = join(xp, [columns[..., :-1], residual])
             terms["residuals"] = Products(seen.weighted(residual), others)
         return terms | {name: widen(xp, t) for name, t in model.tallies(xp, seen).items()}

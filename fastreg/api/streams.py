@@ -1,0 +1,178 @@
+"""Moments that add and fit, for rows that come in parts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+
+from fastreg.api import linear, parts
+from fastreg.core.arrays import Array, namespace_of
+from fastreg.core.seams import State
+from fastreg.inputs import formulas
+from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
+from fastreg.inputs.problem import prepare
+from fastreg.inputs.rowwise import require_rowwise
+from fastreg.results import pytrees
+from fastreg.results.fit import Fit
+from fastreg.results.linear import LinearFit, LineFit
+
+if TYPE_CHECKING:
+    from fastreg.api.selection import Criterion, Keep
+    from fastreg.results.selected import SelectedFit
+    from fastreg.results.shrunken import ComponentFit, PenalisedFit
+
+F = TypeVar("F", bound=Fit)
+
+NEED_ROWS = (*COVARIANCE_OPTIONS, *WINDOW_OPTIONS, "time")
+"""The options that moments cannot honour."""
+
+
+class FitOptions(TypedDict, total=False):
+    min_rows: int | None
+    progress: bool | None
+
+
+def moments(
+    X: Any, y: Any, *, degree: int | None = None, **options: Unpack[LinearOptions]
+) -> Moments:
+    """All that least squares needs to know of these rows, in a form that adds to that of others.
+
+    Args:
+        X, y: As for `ols`. A formula must give each row its values from that row alone.
+        degree: For the powers of one predictor, which is then (..., n) as for `polyfit`.
+        options: Those of `ols`, but for the ones on windows, time and standard errors.
+
+    >>> total = moments([0, 1], [1, 3]) + moments([2, 3], [2, 5])
+    >>> total.ols().coef
+    array([1.1, 1.1])
+    """
+    parsed = parse_options("moments", options, without=NEED_ROWS)
+    if isinstance(X, str):
+        require_rowwise(X)
+        X = formulas.CodedFormula.of(X, _expansion)
+    one_predictor, powers = degree is not None, 1 if degree is None else linear.as_degree(degree)
+    problem = prepare(X, y, parsed, one_predictor=one_predictor)
+    if one_predictor and problem.rows.widths["x"] != 1:
+        raise ValueError(f"degree= needs one predictor, not {problem.rows.widths['x']} columns")
+    return Moments(*parts.reduce_rows(problem, powers, one_predictor=one_predictor))
+
+
+class Moments:
+    """The moments of a batch of fits, from `moments`. `a + b` and `sum` give those of all the rows.
+
+    Each method is the model of that name, less the data. They take `min_rows` and `progress`.
+    """
+
+    def __init__(self, fields: State, schema: parts.Schema) -> None:
+        self._parts = parts.Parts(fields, schema)
+        pytrees.register(Moments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Moments, tuple(self._parts)
+
+    def __add__(self, other: Moments) -> Moments:
+        if not isinstance(other, Moments):
+            return NotImplemented
+        return Moments(*parts.add(self._parts, other._parts))
+
+    def __radd__(self, other: int) -> Moments:
+        """`sum` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
+        names = [term.name for term in self._parts.schema.about.terms]
+        names = names if len(names) <= 8 else [*names[:6], "...", names[-1]]
+        return f"Moments: {size}\n  terms: {', '.join(names)}"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes."""
+        return self._parts.shape
+
+    @property
+    def nobs(self) -> Array:
+        """How many rows each fit has used so far."""
+        return self._parts.nobs
+
+    def ols(self, **options: Unpack[FitOptions]) -> LinearFit:
+        return self._fit(linear.ols, options)
+
+    def linregress(self, **options: Unpack[FitOptions]) -> LineFit:
+        return self._fit(linear.linregress, options)
+
+    def polyfit(self, **options: Unpack[FitOptions]) -> LinearFit:
+        """Of the `degree` that `moments` was given."""
+        return self._fit(linear.polyfit, options, self._parts.schema.model.design.degree)
+
+    def ridge(self, alpha: Any, **options: Unpack[FitOptions]) -> PenalisedFit:
+        from fastreg.api.penalised import ridge
+
+        return self._fit(ridge, options, self._checked(alpha))
+
+    def lasso(self, alpha: Any, **options: Unpack[FitOptions]) -> PenalisedFit:
+        from fastreg.api.penalised import lasso
+
+        return self._fit(lasso, options, self._checked(alpha))
+
+    def elastic_net(
+        self, alpha: Any, l1_ratio: float = 0.5, **options: Unpack[FitOptions]
+    ) -> PenalisedFit:
+        from fastreg.api.penalised import elastic_net
+
+        return self._fit(elastic_net, options, self._checked(alpha), l1_ratio)
+
+    def pcr(self, components: int, **options: Unpack[FitOptions]) -> ComponentFit:
+        from fastreg.api.penalised import pcr
+
+        return self._fit(pcr, options, components)
+
+    def pls(self, components: int, **options: Unpack[FitOptions]) -> ComponentFit:
+        from fastreg.api.penalised import pls
+
+        return self._fit(pls, options, components)
+
+    def best_subset(
+        self, criterion: Criterion = "bic", *, keep: Keep = None, **options: Unpack[FitOptions]
+    ) -> SelectedFit:
+        from fastreg.api.selection import best_subset
+
+        return self._fit(best_subset, options, criterion, keep=keep)
+
+    def stepwise(
+        self,
+        direction: str = "both",
+        criterion: Criterion = "aic",
+        *,
+        keep: Keep = None,
+        **options: Unpack[FitOptions],
+    ) -> SelectedFit:
+        from fastreg.api.selection import stepwise
+
+        return self._fit(stepwise, options, direction, criterion, keep=keep)
+
+    def _fit(self, model: Callable[..., F], options: FitOptions, *settings: Any, **more: Any) -> F:
+        name, degree = model.__name__, self._parts.schema.model.design.degree
+        if degree != 1 and model is not linear.polyfit:
+            raise ValueError(f"these are moments of degree={degree}; use polyfit(), not {name}()")
+        fixed = [option for option in LinearOptions.__annotations__ if option not in _FIT_OPTIONS]
+        parsed = parse_options(f"Moments.{name}", options, without=fixed)
+        return model(
+            parts.pose(self._parts, parsed.min_rows, parsed.progress), None, *settings, **more
+        )
+
+    def _checked(self, alpha: Any) -> Any:
+        if not is_on_host(alpha) and namespace_of(alpha) is not namespace_of(self.nobs):
+            raise TypeError("alpha must be a number, or an array of NumPy or the moments' library")
+        return alpha
+
+
+_FIT_OPTIONS = FitOptions.__annotations__
+
+
+def _expansion(side: formulas.Side) -> Any:
+    from fastreg.inputs.expansion import Expansion  # it loads pandas
+
+    return Expansion(side)
