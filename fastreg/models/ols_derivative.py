@@ -34,7 +34,7 @@ _FEW_COLUMNS = 5
 
 def ols_derivative(model: LinearModel) -> Derivative:
     sandwich = [_Meat(step) for step in sandwich_steps(model, wide=False)]
-    return Derivative((_Solution(model), *sandwich, _StandardErrors(model)))
+    return Derivative((_Solution(model), *sandwich, StandardErrors(model)))
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class _Meat(Step):
 
 
 @dataclass(frozen=True)
-class _StandardErrors(Step):
+class StandardErrors(Step):
     model: LinearModel
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
