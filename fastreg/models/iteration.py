@@ -17,7 +17,7 @@ class Working(NamedTuple):
     """A fit's rows as the least-squares problem for its next move. Each is (..., rows, width)."""
 
     columns: Array  # the design, or the Jacobian; zero on unused rows
-    residual: Array  # likewise zero there
+    residual: Array | None  # likewise zero there; None if the terms hold the score instead
     weight: Array | None = None
     terms: Mapping[str, Array | Products] = {}  # further sums that the model needs
 
@@ -54,7 +54,7 @@ class Iteration(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         columns, residual, weight, terms = self.working(xp, data, state)
-        both = join(xp, [columns, residual])
+        both = columns if residual is None else join(xp, [columns, residual])
         weighted = both if weight is None else both * weight
         return {"gram": Products(weighted, both, symmetric=True), **terms}
 

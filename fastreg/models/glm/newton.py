@@ -7,7 +7,7 @@ from fastreg.core.arrays import Array, Namespace, matvec, squared_norm
 from fastreg.core.cholesky import inverse_cholesky
 from fastreg.core.families import Logit
 from fastreg.core.least_squares import kept_columns
-from fastreg.core.seams import Data, State
+from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status
 from fastreg.core.wide import leading_bits
 from fastreg.models.glm.model import Evaluated, GeneralisedModel
@@ -26,6 +26,7 @@ class Newton(Iteration):
 
     model: GeneralisedModel
     null: bool = False
+    probes: bool = False  # for separation, which costs a sixth more
 
     @property
     def _own(self) -> str:
@@ -38,12 +39,11 @@ class Newton(Iteration):
         else:
             columns = model.columns(xp, data, state["origin.x"])
         rows = model.evaluate(xp, data, columns, state[self._own + "trial"])
-        curvature = model.floored(xp, rows.slopes.observed)
-        terms = {"objective": rows.objective(xp)}
-        if model.family.bounds and not self.null:
+        score = Products(rows.weighted(xp, rows.slopes.score), columns)
+        terms = {"score": score, "objective": rows.objective(xp)}
+        if self.probes:
             terms["resisted"] = self._resistance(xp, rows, columns @ state["step"][..., None]) ** 2
-        residual = rows.seen.masked(xp, rows.slopes.score / curvature)
-        return Working(columns, residual, rows.seen.weighted(curvature), terms)
+        return Working(columns, None, rows.seen.weighted(rows.slopes.observed), terms)
 
     def _resistance(self, xp: Namespace, rows: Evaluated, move: Array) -> Array:
         """The move in η, but for rows that it only takes closer to a response on the boundary.
@@ -65,9 +65,9 @@ class Newton(Iteration):
         def extent(change: Array) -> Array:
             return xp.sqrt(squared_norm(xp, change * reach))
 
-        squares = xp.linalg.diagonal(gram)[..., :-1]
-        factor = inverse_cholesky(xp, gram[..., :-1, :-1], xp.sqrt(squares * epsilon))
-        effects = matvec(factor, gram[..., -1, :-1])
+        squares = xp.linalg.diagonal(gram)
+        factor = inverse_cholesky(xp, gram, xp.sqrt(squares * epsilon))
+        effects = matvec(factor, sums["score"][..., 0, :])
         newton, objective = matvec(factor.mT, effects), xp.sum(sums["objective"], axis=-1)
         is_better = (objective <= best + 64 * epsilon * xp.abs(best)) | (extent(last) < _SAFE)
         accepted = is_better & xp.isfinite(objective + xp.sum(squares, axis=-1) + extent(newton))
@@ -85,11 +85,10 @@ class Newton(Iteration):
 
         # A column is lost when the only rows that tell it from the others have no weight left.
         lost = accepted & xp.any((reach > 0.0) & ~kept_columns(xp, factor), axis=-1)
-        endings = {Status.NOT_CONVERGED: lost}
-        if model.family.bounds:
+        if self.probes:
             moved = xp.minimum(extent(last), xp.ones_like(best))
-            unresisted = (sums["resisted"][..., 0] <= epsilon * moved**2) & (moved > 0.01)
-            endings = {Status.SEPARATED: lost | unresisted}
+            lost = lost | ((sums["resisted"][..., 0] <= epsilon * moved**2) & (moved > 0.01))
+        endings = {Status.SEPARATED if model.family.bounds else Status.NOT_CONVERGED: lost}
         if intercept:
             fields |= self._recentred(xp, gram, accepted, state["origin.x"], fields)
         return Advance(fields, endings | {Status.OK: converged})
@@ -107,7 +106,7 @@ class Newton(Iteration):
         self, xp: Namespace, gram: Array, accepted: Array, origin: Array, fields: State
     ) -> dict[str, Array]:
         """Follow the weighted mean of x: under a strong effect, the weight crowds far from it."""
-        centre = origin + gram[..., 0, 1:-1] / gram[..., 0, :1]
+        centre = origin + gram[..., 0, 1:] / gram[..., 0, :1]
         precision = self.model.linear.precision
         if precision.result < precision.work:
             centre = leading_bits(xp, centre, 24)  # the result must hold the origin exactly

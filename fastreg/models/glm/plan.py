@@ -14,6 +14,7 @@ from fastreg.models.glm.newton import Newton
 from fastreg.models.glm.start import Guess, Launch, Reweighted
 from fastreg.models.rebased import Rebased, in_new_basis, rebasing_steps
 
+_QUICK_STEPS = 5  # most fits need no more, and only later ones look for separation
 _RESULTS = (
     *("status", "coef", "stderr", "local", "origin", "factor", "nobs", "sigma", "residual_norm"),
     *("deviance", "loglik", "explained", "iterations", UNKNOWNS),
@@ -23,13 +24,14 @@ _RESULTS = (
 @lru_cache(maxsize=256)
 def glm_plan(model: GeneralisedModel, predictors: int) -> Plan:
     """Fits that prove ill-conditioned, at first or at last, start again in an orthonormal basis."""
-    linear, limit = model.linear, model.max_iterations
+    linear, limit, probes = model.linear, model.max_iterations, bool(model.family.bounds)
     null = [Newton(model, null=True, limit=100).stage()] if model.has_offset else []
     plain = (
         Stage((Guess(model),)),
         *null,
         Stage((Launch(model),)),
-        Newton(model, limit=limit).stage(),
+        *([Stage((Newton(model, limit=limit),), "active", _QUICK_STEPS)] if probes else []),
+        Newton(model, probes=probes, limit=limit).stage(),
         Stage(_conclusion(model)),
         Stage((Likelihood(model),), "fractional" if isinstance(model.family, Binomial) else None),
     )
@@ -39,7 +41,7 @@ def glm_plan(model: GeneralisedModel, predictors: int) -> Plan:
     rebased = partial(Rebased, design=linear.design)
     again = (
         Stage((*basis, rebased(Guess(hard, rebased=True)), Launch(hard, rebased=True)), "widen"),
-        wrapped(Newton(hard, limit=limit).stage(), rebased),
+        wrapped(Newton(hard, probes=probes, limit=limit).stage(), rebased),
         wrapped(
             Stage((*_conclusion(hard), Likelihood(hard), Restore(linear.design)), "widen"), rebased
         ),
