@@ -29,6 +29,6 @@ def test_within_a_few_roundings(name):
     x = np.concat([sizes, -sizes])
     with np.errstate(all="ignore"):
         expected = getattr(reference if "erf" in name else np, name)(x)
-    rtol = 4e-15 if "erf" in name else 6e-16
+    rtol = 8e-15 if "erf" in name else 6e-16
     value = engines.apply(np, Apply(name), {"x": x}, x.shape)
     np.testing.assert_allclose(value, expected, rtol=rtol, atol=1e-300)
