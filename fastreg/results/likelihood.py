@@ -1,10 +1,12 @@
 """What every result with a likelihood can do."""
 
+import math
 from typing import Any
 
 from fastreg.core.arrays import Array
 from fastreg.results.fit import derived
 from fastreg.results.transformed import differentiable
+from fastreg.results.wald import WaldFit
 
 
 class Criteria:
@@ -20,3 +22,21 @@ class Criteria:
     def bic(self: Any) -> Array:
         """Schwarz's criterion, with parameters counted as in `aic`."""
         return -2.0 * self.loglik + self._xp.log(self.nobs) * (self._rank + len(self._parameters))
+
+
+class GaussianFit(WaldFit, Criteria):
+    """Fits that minimise a sum of squares."""
+
+    @derived
+    def rss(self) -> Array:
+        """The weighted residual sum of squares."""
+        return self._fields["residual_norm"] ** 2 + self._fields.get("exact_rss", 0.0)
+
+    @derived
+    @differentiable
+    def loglik(self) -> Array:
+        """The Gaussian log-likelihood."""
+        xp, n = self._xp, self.nobs
+        log_scale = xp.log(self._fields["residual_norm"]) - 0.5 * xp.log(n)
+        jacobian = 0.5 * self._fields.get("log_weight", 0.0)
+        return -n * (log_scale + 0.5 * math.log(2 * math.pi * math.e)) + jacobian

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from fastreg.core.arrays import (
@@ -13,14 +11,14 @@ from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import robust_model_wald
 from fastreg.results import tails
 from fastreg.results.fit import derived
-from fastreg.results.likelihood import Criteria
+from fastreg.results.likelihood import GaussianFit
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
 from fastreg.results.transformed import differentiable, on_host
-from fastreg.results.wald import WaldFit, host_float64
+from fastreg.results.wald import host_float64
 
 
-class LinearFit(WaldFit, Criteria):
+class LinearFit(GaussianFit):
     """Least-squares fits.
 
     Estimates are arrays of the input's library, device and floating type. Inference (p-values,
@@ -32,11 +30,6 @@ class LinearFit(WaldFit, Criteria):
         *("nobs", "df_resid", "rank", "rss", "sigma", "r2", "adj_r2"),
         *("fvalue", "f_pvalue", "loglik", "aic", "bic"),
     )
-
-    @derived
-    def rss(self) -> Array:
-        """The weighted residual sum of squares."""
-        return self._fields["residual_norm"] ** 2 + self._fields.get("exact_rss", 0.0)
 
     @derived
     @differentiable
@@ -60,15 +53,6 @@ class LinearFit(WaldFit, Criteria):
         meat = unpack_symmetric(xp, self._fields["meat"])
         wald = robust_model_wald(xp, meat, self._fields["effects"], self._centred, df)
         return xp.where(self.sigma > 0.0, wald, self._fields["explained_norm"] / self.sigma) / df
-
-    @derived
-    @differentiable
-    def loglik(self) -> Array:
-        """The Gaussian log-likelihood."""
-        xp, n = self._xp, self.nobs
-        log_scale = xp.log(self._fields["residual_norm"]) - 0.5 * xp.log(n)
-        jacobian = 0.5 * self._fields.get("log_weight", 0.0)
-        return -n * (log_scale + 0.5 * math.log(2 * math.pi * math.e)) + jacobian
 
     @derived
     def f_pvalue(self) -> np.ndarray:

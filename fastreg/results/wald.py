@@ -129,7 +129,10 @@ class WaldFit(LinearPredictor):
             if np.any(weights < 0):
                 raise ValueError("weights must not be negative")
         new = NewRows(X if is_on_host(X) else to_host(X), by=by)
-        return prediction.predict_interval(self._host, new, level, weights)
+        return self._host._limits(new, level, weights)
+
+    def _limits(self, new: NewRows, level: float, weights: Any) -> np.ndarray:
+        return prediction.predict_interval(self, new, level, weights)
 
     def t_test(
         self,
