@@ -103,8 +103,10 @@ class KernelWriter:
             self._find_anchor(self._anchor_rows(tasks, rows))
         if program.adds_rows:
             self.scratch.reserve(program.rows.size, SUMS)
-            summation = Summation(spec.machine, self.scratch, program.rows)
-            summation.print(self.p, rows, self._invariants(rows, tile))
+            summation = Summation(
+                spec.machine, self.scratch, program.rows, self._invariants(rows, tile)
+            )
+            summation.print(self.p, rows)
             self._loops = summation.functions()
         self._finish(tasks, fits)
 

@@ -80,28 +80,28 @@ class Invariants:
                 by_row.add(symbol)
         needed = {arg for symbol in program if symbol not in same for arg in symbol.args}
         needed = needed.union(outputs) & same & by_row if needed else set()
-        self._symbols = [symbol for symbol in program if symbol in needed and symbol.args]
+        self.symbols = [symbol for symbol in program if symbol in needed and symbol.args]
         self._table = scratch.reserve(
-            LONGEST * len(self._symbols) // 2
+            LONGEST * len(self.symbols) // 2
         )  # a vector holds two or more
 
     def __bool__(self) -> bool:
-        return bool(self._symbols)
+        return bool(self.symbols)
 
     def save(self, p: Printer, index: str, row: Row) -> None:
         for symbol, value, at in zip(
-            self._symbols, row(self._symbols), self._places(p, index), strict=True
+            self.symbols, row(self.symbols), self._places(p, index), strict=True
         ):
             memory.write(p, memory.FLOAT64, as_number(p, symbol, value), [at])
 
     def restore(self, p: Printer, index: str, row: Row) -> None:
-        for symbol, at in zip(self._symbols, self._places(p, index), strict=True):
+        for symbol, at in zip(self.symbols, self._places(p, index), strict=True):
             row.known[symbol] = from_number(p, symbol, memory.read(p, memory.FLOAT64, [at]))
 
     def _places(self, p: Printer, index: str) -> list[str]:
         table = p.offset("%scratch", self._table, p.vector)
-        first = p.offset(table, p.multiply(index, len(self._symbols)), "double")
-        return [p.offset(first, i, "double") for i in range(len(self._symbols))]
+        first = p.offset(table, p.multiply(index, len(self.symbols)), "double")
+        return [p.offset(first, i, "double") for i in range(len(self.symbols))]
 
 
 class TileRows:

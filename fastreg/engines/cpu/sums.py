@@ -7,12 +7,14 @@ over that buffer. Adding a block at a time also keeps rounding errors from growi
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from fastreg.engines.cpu.elementary import log, split
 from fastreg.engines.cpu.machine import Machine
+from fastreg.engines.cpu.phases import Phases
 from fastreg.engines.cpu.printer import Printer
 from fastreg.engines.cpu.rows import Invariants, Row, TileRows
-from fastreg.engines.cpu.scratch import Scratch
+from fastreg.engines.cpu.scratch import Scratch, as_number, from_number
 from fastreg.engines.cpu.sorting import Ranking
 from fastreg.engines.symbols import Graph
 from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add
@@ -22,7 +24,10 @@ _Pattern = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
 
 
 class Summation:
-    def __init__(self, machine: Machine, scratch: Scratch, trace: RowTrace) -> None:
+    def __init__(
+        self, machine: Machine, scratch: Scratch, trace: RowTrace, invariants: Invariants
+    ) -> None:
+        self._invariants = invariants
         self._machine, self._scratch, self._trace = machine, scratch, trace
         self._first = scratch.starts[SUMS]
         self._ranking = Ranking(scratch, trace.median) if trace.median else None
@@ -38,15 +43,21 @@ class Summation:
         self._groups = [rest[i : i + capacity] for i in range(cut, len(rest), capacity)]
 
         factors = {s for group in self._groups for i in group for n in products[i] for s in n}
-        self._buffered = {s: i for i, s in enumerate(sorted(factors, key=lambda s: s.index))}
-        row_bytes = 8 * machine.lanes * max(1, len(factors))
+        summed = [s for i in self._direct for number in products[i] for s in number]
+        summed += [products[i][1][0].args[0] for i in self._logs]
+        self._phases = phases = Phases([*factors, *summed], set(invariants.symbols))
+        self._handed = [phases.handed_to(phase) for phase in range(phases.last)]
+        self._handed.append(phases.handed_to(phases.last, summed))
+        kept = dict.fromkeys(chain(sorted(factors, key=lambda s: s.index), *self._handed))
+        self._buffered = {symbol: place for place, symbol in enumerate(kept)}
+        row_bytes = 8 * machine.lanes * max(1, len(kept))
         self._block = min(128, max(32, _BUFFER_BYTES // row_bytes))
-        self._buffer = scratch.reserve(self._block * len(factors))
+        self._buffer = scratch.reserve(self._block * len(kept))
 
     def functions(self) -> list[str]:
         return [text for _, text in self._functions.values()]
 
-    def print(self, p: Printer, rows: TileRows, invariants: Invariants) -> None:
+    def print(self, p: Printer, rows: TileRows) -> None:
         for i in p.each(self._trace.size):
             p.store(p.number(0.0), p.add(self._first, i))
         with p.loop(0, rows.length, self._block) as block:
@@ -61,26 +72,37 @@ class Summation:
                     p.prefetch(start, index, step)
                 rows.prefetch_scattered(p.add(block.at, index))
                 row = rows.read(p.add(block.at, index))
-                invariants.restore(p, p.add(block.at, index), row)
+                self._invariants.restore(p, p.add(block.at, index), row)
                 if self._ranking:
                     self._ranking.keep(p, p.add(block.at, index), row)
                 return row
 
-            self._read_block(p, count, read)
+            for phase in range(self._phases.last):
+                with p.loop(0, count) as loop:
+                    self._run_phase(p, phase, loop.at, read)
+            self._add_directly(p, count, read)
             for i, group in enumerate(groups):
                 self._call_group(p, group, count, shares.get(i, ("%scratch", "0")))
         if self._ranking:
             self._ranking.conclude(p, rows.length)
 
-    def _read_block(self, p: Printer, count: str, read: Callable[[str], Row]) -> None:
+    def _run_phase(self, p: Printer, phase: int, index: str, read: Callable[[str], Row]) -> Row:
+        row = Row(p, self._scratch, {}) if phase else read(index)
+        buffer = p.offset("%scratch", p.multiply(index, len(self._buffered)), p.vector)
+        for symbol in self._handed[phase]:
+            value = p.load(self._buffer + self._buffered[symbol], buffer)
+            row.known[symbol] = from_number(p, symbol, value)
+        for symbol, place in self._buffered.items():
+            if self._phases.of(symbol) == phase:
+                p.store(as_number(p, symbol, row([symbol])[0]), self._buffer + place, buffer)
+        return row
+
+    def _add_directly(self, p: Printer, count: str, read: Callable[[str], Row]) -> None:
         products, halves = self._trace.products, self._trace.halves
         # A sum of logarithms is the logarithm of a product, kept as a mantissa and an exponent.
         initial = [0.0] * halves * len(self._direct) + [1.0, 0.0] * len(self._logs)
         with p.loop(0, count, carried=[p.number(value) for value in initial]) as loop:
-            row = read(loop.at)
-            buffer = p.offset("%scratch", p.multiply(loop.at, len(self._buffered)), p.vector)
-            for symbol, place in self._buffered.items():
-                p.store(row([symbol])[0], self._buffer + place, buffer)
+            row = self._run_phase(p, self._phases.last, loop.at, read)
             carried, updated = iter(loop.carried), []
             for i in self._direct:
                 total = [next(carried) for _ in range(halves)]
