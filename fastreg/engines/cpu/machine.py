@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -16,10 +15,6 @@ Kernel = Callable[[int, int, int, int], None]
 """Takes the addresses of its arguments and of its scratch space, and a range of tasks."""
 
 _WORTH_CACHING = 150_000  # characters of source: about a fifth of a second
-
-# There, constants can be addressed relative to the code, which saves a register and an instruction
-# each. llvmlite's own memory manager then has to load both side by side.
-_IS_NEAR = llvm.get_process_triple().startswith("x86_64") and sys.platform == "linux"
 
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
@@ -51,7 +46,7 @@ def compile_kernel(source: str, bulk: str = "") -> Kernel:
     with _lock:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(0), _IS_NEAR or None)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target(0))
         for text, optimisation in [(source, 2), (bulk, 0)][: 1 + bool(bulk)]:
             engine.add_object_file(llvm.ObjectFileRef.from_data(_machine_code(text, optimisation)))
         engine.finalize_object()
@@ -68,20 +63,13 @@ def _machine_code(source: str, optimisation: int) -> bytes:
 
     if len(source) < _WORTH_CACHING:
         return emit()
-    compiler = (
-        llvm.llvm_version_info,
-        llvm.get_process_triple(),
-        _features(),
-        optimisation,
-        _IS_NEAR,
-    )
+    compiler = llvm.llvm_version_info, llvm.get_process_triple(), _features(), optimisation
     return cached(f"{compiler}{source}", emit)
 
 
 def _target(optimisation: int) -> llvm.TargetMachine:
-    addressing = ("pic", "small") if _IS_NEAR else ()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), _features(), optimisation, *addressing, jit=True
+        llvm.get_host_cpu_name(), _features(), optimisation, jit=True
     )
 
 
