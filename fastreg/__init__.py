@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fastreg.api.glm import glm, logistic
     from fastreg.api.linear import linregress, ols, polyfit
     from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
+    from fastreg.api.robust import robust
     from fastreg.api.scan import scan
     from fastreg.api.selection import best_subset, stepwise
     from fastreg.api.streams import Moments, moments
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from fastreg.results.plots.curve import plot_fit
     from fastreg.results.plots.residuals import plot_residuals
     from fastreg.results.prais import PraisWinstenFit
+    from fastreg.results.robust import RobustFit
     from fastreg.results.scan import ScanFit, ScanHits
     from fastreg.results.selected import SelectedFit
     from fastreg.results.shrunken import ComponentFit, PenalisedFit
@@ -47,6 +49,7 @@ __all__ = [
     "Moments",
     "PenalisedFit",
     "PraisWinstenFit",
+    "RobustFit",
     "ScanFit",
     "ScanHits",
     "SelectedFit",
@@ -74,6 +77,7 @@ __all__ = [
     "polyfit",
     "prais_winsten",
     "ridge",
+    "robust",
     "scan",
     "set_num_threads",
     "stepwise",
@@ -85,6 +89,7 @@ _MODULES = {
     "api.glm": "glm logistic",
     "api.linear": "linregress ols polyfit",
     "api.penalised": "elastic_net lasso pcr pls ridge",
+    "api.robust": "robust",
     "api.scan": "scan",
     "api.selection": "best_subset stepwise",
     "api.streams": "Moments moments",
@@ -103,6 +108,7 @@ _MODULES = {
     "results.plots.curve": "plot_fit",
     "results.plots.residuals": "plot_residuals",
     "results.prais": "PraisWinstenFit",
+    "results.robust": "RobustFit",
     "results.scan": "ScanFit ScanHits",
     "results.selected": "SelectedFit",
     "results.shrunken": "ComponentFit PenalisedFit",

@@ -1,0 +1,1 @@
+"""M-estimation with a scale from the median absolute residual."""
