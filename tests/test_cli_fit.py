@@ -96,9 +96,11 @@ def test_windows_follow_the_time_column(fit, frame, flags, first, last):
     assert_matches(table[table["row"] == in_time.index[50]], expected)
 
 
-def test_parquet_in(fit, frame):
+def test_parquet_in(fit, frame, capsys):
     frame.assign(x=frame.x.map(repr), soil=frame.soil.astype("category")).to_parquet("in.parquet")
     assert_matches(fit("y ~ x + soil", file="in.parquet"), smf.ols("y ~ x + soil", frame).fit())
+    assert main(["fit", "in.parquet", "y ~ x", "--skip=1"]) == 1
+    assert "--skip is for text files" in capsys.readouterr().err
 
 
 def test_parquet_with_decimals_an_index_and_a_code_for_missing(fit, frame):
@@ -221,7 +223,7 @@ def test_it_reads_a_pipe_and_is_quiet_when_its_own_breaks():
         ("data.csv y~sol", "did you mean 'soil'?"),
         ("data.csv y", "needs a '~'"),
         ("data.csv y~unknown(x)", "unknown"),
-        ("data.csv soil~x", "in row 2 of column 'soil' is not a number"),
+        ("data.csv soil~x", "in column 'soil', line 2 of data.csv, is not a number"),
         ("data.csv y~x --weights x", "negative"),
         ("data.csv y~x --cov-type HAC", "--cov-type 'HAC' needs --lags"),
         ("data.csv y~x --min-rows -1", "--min-rows must be at least 0"),
@@ -231,7 +233,6 @@ def test_it_reads_a_pipe_and_is_quiet_when_its_own_breaks():
         ("data.csv y~x --model influence --table fits", "--table must be one of 'rows'"),
         ("data.csv y~x --skip -1", "--skip must be at least 0"),
         ("data.csv y~x --encoding klingon", "--encoding klingon is unknown"),
-        ("data.parquet y~x --skip 1", "--skip is for text files"),
         ("data.csv y~x -o data.csv", "would overwrite the input"),
         ("data.csv y~x -o out.xlsx", "must end in .csv"),
         ("data.csv y~x -o nowhere/out.csv", "there is no folder nowhere"),

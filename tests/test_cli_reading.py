@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,12 @@ class Run(NamedTuple):
 
 
 @pytest.fixture
-def run(tmp_path, capsys):
-    def run(content, *flags, formula="y ~ x", name="data [1].csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        code = main(["fit", str(path), formula, *flags, "--table=fits", "--format=json"])
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(content, *flags, formula="y ~ x", name="[1].csv"):
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        code = main(["fit", name, formula, *flags, "--table=fits", "--format=json"])
         out, err = capsys.readouterr()
         assert code == 0 or (out, err.count("\n")) == ("", 1)
         return Run(json.loads(out) if code == 0 else [], err)
@@ -87,13 +89,13 @@ def test_lines_above_the_header_are_reported(run, top):
 def test_missing_values_are_reported(run):
     result = run(CLEAN + "NA,7\n4,\n#N/A,1\nnan,2\n5,-999\n", "--na=-999")
     assert_clean(result)
-    assert "2 in 'y' (first in row 7), 3 in 'x' (first in row 6)" in result.messages
+    assert "2 in 'y' (first in line 7 of [1].csv), 3 in 'x' (first in line 6" in result.messages
 
 
 def test_an_infinity_is_pointed_out(run):
     result = run(CLEAN + "4,Inf\n")
     assert result.fits[0]["status"] == "NONFINITE"
-    assert "infinite value spoils its fit: 1 in 'y' (first in row 6)" in result.messages
+    assert "infinite value spoils its fit: 1 in 'y' (first in line 6 of [1].csv)" in result.messages
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16"])
@@ -127,7 +129,10 @@ def test_doubtful_dates_need_their_format(run):
     content = with_x("01/02/2024", "02/02/2024", "03/02/2024", "04/02/2024")
     assert "--date-format '%d/%m/%Y' or --date-format '%m/%d/%Y'" in run(content).messages
     assert_clean(run(content, "--date-format=%d/%m/%Y"))
-    assert "'31/02/2024' in row 6" in run(content + "31/02/2024\t1", "--date-format=%d/%m/%Y")[1]
+    assert (
+        "'31/02/2024' in column 'x', line 6"
+        in run(content + "31/02/2024\t1", "--date-format=%d/%m/%Y")[1]
+    )
 
 
 def test_a_fraction_after_many_integers_is_not_rounded(run):
@@ -181,20 +186,23 @@ def test_factors(run, formula, cells, term):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (with_x(0, 1, "two", 3), "'two' in row 4 of column 'x' is not a number"),
-        ("Title\nx,y\n\n0,1\n  \n1,3\n2,#DIV/0!\n", "'#DIV/0!' in row 7 of column 'y'"),
-        ("x,y\n" + "0,1\n1,2\n?,3\n?,4\n?,5\n" * 9, "'?' in row 4"),
-        ("x,y\nm,kg\n0,1\n1,3\n", "'kg' in row 2"),
-        (with_x("0 kg", "1 kg", "2 kg", "3 kg"), "'0 kg' in row 2"),
+        (with_x(0, 1, "two", 3), "'two' in column 'x', line 4 of [1].csv, is not a number"),
+        ("Title\nx,y\n\n0,1\n  \n1,3\n2,#DIV/0!\n", "'#DIV/0!' in column 'y', line 7"),
+        ("x,y\n" + "0,1\n1,2\n?,3\n?,4\n?,5\n" * 9, "'?' in column 'x', line 4"),
+        ("x,y\nm,kg\n0,1\n1,3\n", "'kg' in column 'y', line 2"),
+        (with_x("0 kg", "1 kg", "2 kg", "3 kg"), "'0 kg' in column 'x', line 2"),
         (with_x("0.5", "1.5", "2,5", "3.5"), "check --decimal"),
-        (with_x("2024-02-28", "2024-02-29", "2024-02-30", "2024-03-01"), "'2024-02-30' in row 4"),
-        ("x,y\n" + "1,2\n" * 500 + "1,2,3\n", "row 502 does not have the header's 2 fields"),
-        (CLEAN + "4\n", "row 6 does not have the header's 2 fields"),
-        ('x,y,note\n0,1,"open\n1,3,b\n2,2,c\n', "a quote in row 2 is left open"),
-        ('x,y,note\n0,1,a\n1,3,"\n2,2,"\n3,5,b\n', "a quote in row 3 is left open"),
-        ('id,x,y\na,0,1\n",1,3\n",2,2\nb,3,5\n', "a quote in row 3 is left open"),
-        ("id,x,y\na,0,1\nb,1,3\nc,2,2\nTotal,3,6\n", "row 5 holds totals"),
-        ("x,y,x\n0,1,2\n", "columns 1 and 3 are both named 'x'"),
+        (
+            with_x("2024-02-28", "2024-02-29", "2024-02-30", "2024-03-01"),
+            "'2024-02-30' in column 'x', line 4",
+        ),
+        ("x,y\n" + "1,2\n" * 500 + "1,2,3\n", "line 502 of [1].csv does not have"),
+        (CLEAN + "4\n", "line 6 of [1].csv does not have"),
+        ('x,y,note\n0,1,"open\n1,3,b\n2,2,c\n', "a quote in line 2 of [1].csv is left open"),
+        ('x,y,note\n0,1,a\n1,3,"\n2,2,"\n3,5,b\n', "a quote in line 3 of [1].csv is left open"),
+        ('id,x,y\na,0,1\n",1,3\n",2,2\nb,3,5\n', "a quote in line 3 of [1].csv is left open"),
+        ("id,x,y\na,0,1\nb,1,3\nc,2,2\nTotal,3,6\n", "line 5 of [1].csv holds totals"),
+        ("x,y,x\n0,1,2\n", "columns 1 and 3 of [1].csv are both named 'x'"),
         ("0,1\n1,3\n", "pass --skip"),
         ("x,y\n,1\nNA,3\n", "column 'x' has no values"),
         ("x,y\n", "no rows"),

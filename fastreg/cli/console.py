@@ -10,6 +10,10 @@ def note(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
+def listed(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + f", and {len(items) - most:,} more" * (len(items) > most)
+
+
 def reason(error: BaseException) -> str:
     """The first paragraph of an error's message, on one line."""
     if isinstance(error, OSError) and error.filename:

@@ -1,6 +1,8 @@
 """Parse the command line, and turn errors into one line."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -29,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     fit.add_to(commands)
     bench.add_to(commands)
     options = parser.parse_args(arguments)
+    options.owns_process = arguments is None
+    if options.owns_process:
+        atexit.register(gc.freeze)  # or Python spends a tenth of a second collecting at exit
     try:
         # Notes wait for success, so that a failure is one line.
         with warnings.catch_warnings(record=True) as notes:

@@ -10,16 +10,19 @@ _WIDTH = 30
 
 
 class Progress:
-    """`wanted` is True for always, False for never, and None for after two seconds on a screen."""
+    """`wanted` is True for always, False for never, and None for after two seconds on a screen.
 
-    def __init__(self, total: int, wanted: bool | None) -> None:
-        self._total, self._wanted = total, wanted
-        self._done = 0
+    With no `total` there is a count, but no bar.
+    """
+
+    def __init__(self, total: float | None, wanted: bool | None, unit: str = "fits") -> None:
+        self._total, self._wanted, self._unit = total, wanted, unit
+        self._done = 0.0
         self._shown = False
         self._began = time.monotonic()
         self._due = self._began + (0.0 if wanted else _DELAY)
 
-    def advance(self, count: int) -> None:
+    def advance(self, count: float) -> None:
         self._done += count
         if self._wanted is not False and time.monotonic() >= self._due:
             self._due = time.monotonic() + 0.1
@@ -35,8 +38,9 @@ class Progress:
 
     def _draw(self, end: str = "") -> None:
         self._shown = True
-        share = self._done / max(self._total, 1)
-        bar = ("#" * int(share * _WIDTH)).ljust(_WIDTH, ".")
+        count = f"{self._done:,.0f}"
+        if self._total is not None:
+            bar = ("#" * round(self._done / (self._total or 1) * _WIDTH)).ljust(_WIDTH, ".")
+            count = f"[{bar}] {count} of {self._total:,.0f}"
         seconds = time.monotonic() - self._began
-        line = f"\r[{bar}] {self._done:,} of {self._total:,} fits, {seconds:.0f} s"
-        print(line, end=end, file=sys.stderr, flush=True)
+        print(f"\r{count} {self._unit}, {seconds:.0f} s", end=end, file=sys.stderr, flush=True)

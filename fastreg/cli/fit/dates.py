@@ -1,9 +1,8 @@
 """Dates as people write them."""
 
-import calendar
 import re
+import warnings
 from bisect import bisect_left
-from collections.abc import Sequence
 from datetime import datetime
 
 import pyarrow as pa
@@ -11,19 +10,11 @@ import pyarrow.compute as pc
 
 from fastreg.cli.fit.numbers import cast
 
-ISO = r"^\d{4}-\d\d-\d\d"
-_MONTH = f"(?i:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])})"
-ANY = rf"^(\d{{1,4}}[-/.年 ](\d\d?|{_MONTH})[-/.月 ]\d{{1,4}}|{_MONTH}[-. ]+(\d\d?,? )?\d{{4}})"
-
+ISO = r"\d{4}-\d\d-\d\d"
 _ISO_TYPES = (
     pa.date32(),
     *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("s", "us", "ns")),
 )
-_USUAL_DAYS = (
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%m.%d.%Y"),
-    *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"),
-)
-_USUAL_FORMS = [day + time for day in _USUAL_DAYS for time in ("", " %H:%M", " %H:%M:%S")]
 
 
 def parse_iso(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
@@ -36,15 +27,21 @@ def first_not_iso(cells: pa.ChunkedArray) -> int:
     return bisect_left(range(len(cells)), True, key=lambda i: parse_iso(cells[: i + 1]) is None)
 
 
-def forms_of(texts: Sequence[str]) -> list[str]:
-    """The usual formats that fit every text: more than one for 01/02/2024 alone."""
-    return [form for form in _USUAL_FORMS if all(read(text, form) for text in texts)]
+def forms_of(text: str) -> list[str]:
+    """The formats that pandas sees in a whole date: two for 01/02/2024."""
+    from pandas.tseries.api import guess_datetime_format
+
+    with warnings.catch_warnings(action="ignore"):
+        guesses = [guess_datetime_format(text, dayfirst) for dayfirst in (True, False)]
+    forms = [form for form in dict.fromkeys(guesses) if form and "%Y" in form and "%d" in form]
+    return [form for form in forms if not re.match(r"%Y\W*%d", form) and read(text, form)]
 
 
 def parse(cells: pa.ChunkedArray, form: str) -> pa.ChunkedArray:
     """Null where a cell does not fit."""
     distinct = pc.unique(cells).drop_null()
-    dates = pa.array([read(text, form) for text in distinct.to_pylist()])
+    kind = pa.timestamp("us", "UTC" if "%z" in form else None)
+    dates = pa.array([read(text, form) for text in distinct.to_pylist()], kind)
     if not re.search("%[HIcX]", form):
         dates = dates.cast(pa.date32())
     return dates.take(pc.index_in(cells, distinct))

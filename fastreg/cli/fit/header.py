@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_LISTED = 12
+from fastreg.cli.console import listed
+from fastreg.cli.fit.sources import Source
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,12 @@ class Wanted:
         present = set(map(_plain, header))
         return sum(_plain(name) in present for name in self.names)
 
-    def locate(self, header: Sequence[str], advice: str = "") -> dict[str, int]:
+    def in_folders(self, source: Source) -> dict[str, str]:
+        """Those that the file's path gives a value."""
+        values = {_plain(name): text for name, text in source.partitions.items()}
+        return {name: values[_plain(name)] for name in self.names if _plain(name) in values}
+
+    def locate(self, source: Source, header: Sequence[str], advice: str = "") -> dict[str, int]:
         """Where each is. Case and spacing matter only where they tell two columns apart."""
         exact: dict[str, list[int]] = {}
         loose: dict[str, list[int]] = {}
@@ -30,14 +36,15 @@ class Wanted:
         def place_of(name: str) -> int:
             found = exact.get(name) or loose.get(_plain(name))
             if not found:
-                raise ValueError(_absent(name, header, advice))
+                raise ValueError(_absent(source, name, [*header, *source.partitions], advice))
             if len(found) > 1:
                 raise ValueError(
-                    f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}"
+                    f"columns {found[0] + 1} and {found[1] + 1} of {source} are both named {name!r}"
                 )
             return found[0]
 
-        places = {name: place_of(name) for name in self.names}
+        optional = self.in_folders(source)
+        places = {n: place_of(n) for n in self.names if n not in optional or _plain(n) in loose}
         if self.rest:
             taken = set(places.values())
             places |= {n: place_of(n) for n, found in exact.items() if n and found[0] not in taken}
@@ -48,9 +55,9 @@ def _plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _absent(name: str, header: Sequence[str], advice: str) -> str:
-    listed = ", ".join(repr(field[:60]) for field in header[:_LISTED])
-    message = f"there is no column {name!r} among {listed}{', ...' * (len(header) > _LISTED)}"
+def _absent(source: Source, name: str, header: Sequence[str], advice: str) -> str:
+    fields = listed([repr(field[:60]) for field in header], most=12)
+    message = f"{source} has no column {name!r} among {fields}"
     if "," in name and set(name.split(",")) <= set(header):
         return f"{message}; for several columns, repeat the flag"
     if close := difflib.get_close_matches(name, header, 1):

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from fastreg.cli.fit.sheets import Sheet, text_bytes
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -46,30 +47,43 @@ def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         return None
 
 
-def decimal_mark(columns: Sequence[pa.ChunkedArray], delimiter: str | None) -> str | None:
-    """The mark that a sample of the cells proves, if any. Raises where 1,234 could be either."""
+def whole_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """None unless every cell is an integer that would be written back the same, as 007 is not."""
+    whole = cast(cells, pa.int64())
+    return whole if whole is not None and whole.cast(pa.string()) == cells else None
+
+
+def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str | None:
+    """The mark that these columns show, if any. Raises where 1,234 could be either."""
     patterns = {mark: re.compile(pattern(mark)) for mark in _OTHER_MARK}
     proofs: Counter[str] = Counter()
-    doubtful: dict[str, list[str]] = {mark: [] for mark in _OTHER_MARK}
-    for column in columns:
-        size = min(len(column), _SAMPLE, max(10, 20 * _SAMPLE // len(columns)))
-        places = np.linspace(0, len(column) - 1, size, dtype=int)
-        sample = [column[int(place)].as_py() for place in places]
-        for cell in (text.strip() for text in sample if text):
-            marks = [mark for mark, number in patterns.items() if number.match(cell)]
+    doubtful: dict[str, list[tuple[str, str]]] = {mark: [] for mark in _OTHER_MARK}
+    for name in names:
+        for cell in _marked(sheet.table[name], max(10, 5 * _SAMPLE // len(names))):
+            marks = [mark for mark, number in patterns.items() if number.match(cell.strip())]
             if len(marks) == 1:
                 proofs[marks[0]] += 1
-            elif marks and (held := [mark for mark in marks if mark in cell]):
-                doubtful[held[0]].append(cell)
+            elif marks:
+                doubtful["," if "," in cell else "."].append((name, cell))
 
     for mark, count in proofs.most_common(1):
         if 2 * count >= len(doubtful[_OTHER_MARK[mark]]):  # a stray cell proves nothing
             return mark
     # Semicolons are the delimiter of the countries in which a point groups thousands.
-    if cells := doubtful[","] or (doubtful["."] if delimiter == ";" else []):
-        whole, fraction = re.sub("[.,]", "", cells[0]), cells[0].replace(",", ".")
+    for name, cell in doubtful[","] or (doubtful["."] if sheet.delimiter == ";" else []):
         raise ValueError(
-            f"{cells[0]!r} could be {fraction} or {whole}; name the decimal mark, "
+            f"{cell!r} in {sheet.where(pc.index(sheet.table[name], cell).as_py())} could be "
+            f"{cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}; name the decimal mark, "
             "with --decimal , or --decimal ."
         )
-    return None
+    return "." if doubtful["."] else None
+
+
+def _marked(cells: pa.ChunkedArray, count: int) -> list[str]:
+    """The first cells that hold a point or a comma."""
+    found: list[str] = []
+    for chunk in cells.chunks:
+        if len(found) < count and any((text_bytes(chunk) == mark).any() for mark in b".,"):
+            has_mark = pc.or_(*(pc.match_substring(chunk, mark) for mark in _OTHER_MARK))
+            found += chunk.filter(has_mark)[: count - len(found)].to_pylist()
+    return found

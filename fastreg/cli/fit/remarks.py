@@ -1,49 +1,77 @@
-"""What a typed table holds that its user may not expect."""
+"""What the typed rows hold that their user may not expect."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastreg.cli.console import note
-from fastreg.cli.fit.reading import Sheet
+from fastreg.cli.console import listed, note
+from fastreg.cli.fit.sheets import Sheet, place
+from fastreg.cli.fit.sources import Source
 
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
-_LISTED = 8
+_MISSING, _INFINITE = "rows with missing values are left out", "an infinite value spoils its fit"
+_SUMMED = 8  # columns
 
 
-def refuse_empty(columns: Mapping[str, pa.ChunkedArray]) -> None:
-    for name, values in columns.items():
-        if pc.all(pc.is_null(values, nan_is_null=True)).as_py():
-            raise ValueError(f"column {name!r} has no values")
+class Remarks:
+    """Counts over all the sheets of the columns that are not keys."""
 
+    def __init__(self) -> None:
+        self.rows = self.complete_rows = 0
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._first: dict[tuple[str, str], str] = {}
+        self._source: Source | None = None
+        self._sums: dict[str, float] = {}  # over that file's rows so far
 
-def refuse_totals(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
-    """A last row that says "Total", and adds up, would pass for an outlier."""
-    if not any(_TOTAL.fullmatch(cell.strip(" :")) for cell in sheet.last_row):
-        return
-    for values in columns.values():
-        last = values[-1].as_py()
-        if isinstance(last, float) and math.isclose(2 * last, pc.sum(values).as_py(), rel_tol=1e-3):
-            raise ValueError(f"row {sheet.rows[-1]:,} holds totals, not an observation; remove it")
+    def add(self, sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
+        has_gap = np.zeros(len(sheet.table), bool)
+        floats = {n: values for n, values in columns.items() if pa.types.is_floating(values.type)}
+        for name, values in columns.items():
+            is_finite = name not in floats or math.isfinite(pc.sum(values).as_py())
+            if values.null_count or not is_finite:
+                has_gap |= self._count(_MISSING, name, sheet, pc.is_null(values, nan_is_null=True))
+            if not is_finite:
+                self._count(_INFINITE, name, sheet, pc.is_inf(values).fill_null(False))
+        self.rows += len(has_gap)
+        self.complete_rows += len(has_gap) - int(np.count_nonzero(has_gap))
+        if sheet.delimiter:
+            self._refuse_totals(sheet, dict(list(floats.items())[:_SUMMED]))
 
+    def report(self) -> None:
+        for (subject, name), count in self._counts.items():
+            if subject == _MISSING and count == self.rows:
+                raise ValueError(f"column {name!r} has no values")
+        for subject in (_MISSING, _INFINITE):
+            counts = [
+                f"{count:,} in {name!r} (first in {self._first[subject, name]})"
+                for (own, name), count in self._counts.items()
+                if own == subject
+            ]
+            if counts:
+                note(f"{subject}: {listed(counts)}")
 
-def note_unusable(sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
-    """Count the missing and the infinite values, and say where the first of each is."""
-    missing = {name: pc.is_null(values, nan_is_null=True) for name, values in columns.items()}
-    infinite = {n: pc.is_inf(v) for n, v in columns.items() if pa.types.is_floating(v.type)}
-    _note_counts("rows with missing values are left out", sheet, missing)
-    _note_counts("an infinite value spoils its fit", sheet, infinite)
+    def _count(self, subject: str, name: str, sheet: Sheet, marks: pa.ChunkedArray) -> np.ndarray:
+        marked = marks.to_numpy()
+        if marked.any():
+            self._counts[subject, name] += int(np.count_nonzero(marked))
+            self._first.setdefault((subject, name), sheet.where(int(marked.argmax())))
+        return marked
 
-
-def _note_counts(subject: str, sheet: Sheet, marked: Mapping[str, pa.ChunkedArray]) -> None:
-    counts = [
-        f"{count:,} in {name!r} (first in row {sheet.rows[pc.index(marks, True).as_py()]:,})"
-        for name, marks in marked.items()
-        if (count := pc.sum(marks).as_py())
-    ]
-    if counts:
-        more = f", and in {len(counts) - _LISTED:,} more columns" * (len(counts) > _LISTED)
-        note(f"{subject}: {', '.join(counts[:_LISTED])}{more}")
+    def _refuse_totals(self, sheet: Sheet, columns: Mapping[str, pa.ChunkedArray]) -> None:
+        """A last row that says "Total", and adds up, would pass for an outlier."""
+        for start, block in zip(sheet.starts, sheet.blocks, strict=True):
+            if block.source != self._source:
+                self._source, self._sums = block.source, {}
+            says_total = any(_TOTAL.fullmatch(cell.strip(" :")) for cell in block.last_row)
+            for name, column in columns.items():
+                values = column.slice(start, len(block.lines))
+                total = self._sums[name] = self._sums.get(name, 0) + (pc.sum(values).as_py() or 0)
+                last = values[-1].as_py() if says_total else None
+                if last and math.isclose(2 * last, total, rel_tol=1e-3):
+                    where = place(block.source, block.lines[-1])
+                    raise ValueError(f"{where} holds totals, not an observation; remove it")

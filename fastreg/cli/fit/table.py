@@ -1,104 +1,133 @@
-"""From the command line to the typed table that a model takes."""
+"""From the files to the typed tables that a model takes."""
 
 import argparse
-import re
+import codecs
+import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from enum import Enum, auto
+from contextlib import closing
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from fastreg.cli.fit.columns import Column, Notation
+from fastreg.cli.console import note
+from fastreg.cli.fit.columns import Column
 from fastreg.cli.fit.header import Wanted
 from fastreg.cli.fit.numbers import decimal_mark
-from fastreg.cli.fit.reading import Sheet, read_parquet, read_text
-from fastreg.cli.fit.remarks import note_unusable, refuse_empty, refuse_totals
+from fastreg.cli.fit.reading import read_blocks
+from fastreg.cli.fit.remarks import Remarks
+from fastreg.cli.fit.roles import Role, Usage
+from fastreg.cli.fit.sheets import Sheet, gather
+from fastreg.cli.fit.sources import Source
 from fastreg.core.checks import as_count
 from fastreg.engines.threads import get_num_threads
-from fastreg.inputs.formulas import factor_variables, parse
+from fastreg.inputs.terms import MAX_FACTOR_COLUMNS
 
-_THE_REST = "\0"  # what a formula's dot stands for, until the header is read
-
-
-class Role(Enum):
-    KEY = auto()
-    PREDICTOR = auto()
-    FACTOR = auto()
-    NUMBER = auto()
-    TIME = auto()
+_LABELS = (Role.KEY, Role.FACTOR)
 
 
-def load(options: argparse.Namespace) -> pa.Table:
+class Part(NamedTuple):
+    """A sheet with its types, and the bytes of the files that it accounts for."""
+
+    table: pa.Table
+    size: int
+
+
+class Reader:
     """The columns that the formula and the flags name, each typed for the part it plays."""
-    roles = _roles(options)
-    has_dot = roles.pop(_THE_REST, None) is not None
-    sheet = _read(options, Wanted(list(roles), rest=has_dot))
-    if not len(sheet.rows):
-        raise ValueError(f"{options.file} has no rows below its header")
-    roles = dict.fromkeys(sheet.columns, Role.PREDICTOR) | roles
 
-    texts = {
-        name: cells.cast(pa.string())
-        for name, cells in sheet.columns.items()
-        if sheet.delimiter or _needs_typing(cells.type, roles[name], has_na=bool(options.na))
-    }
-    numeric = [cells for name, cells in texts.items() if roles[name] not in (Role.KEY, Role.FACTOR)]
-    mark = options.decimal or decimal_mark(numeric, sheet.delimiter)
-    notation = Notation(mark, options.na, options.date_format)
+    def __init__(
+        self, sources: Sequence[Source], usage: Usage, options: argparse.Namespace
+    ) -> None:
+        _check_flags(sources, options)
+        self.sources, self.usage, self.remarks = sources, usage, Remarks()
+        self._options = options
+        self._columns: dict[str, Column] = {}
+        self._marks: dict[str | None, str | None] = {}  # decimal, by delimiter
 
-    def typed(name: str) -> pa.ChunkedArray:
-        column = Column(name, texts[name], sheet.rows, notation)
-        match roles[name]:
-            case Role.KEY:
-                return column.as_key()
-            case Role.FACTOR:
-                return column.as_factor()
-            case Role.TIME:
-                return column.as_time()
-            case role:
-                return column.as_variable(may_be_factor=role is Role.PREDICTOR)
+    def parts(self, size: float) -> Iterator[Part]:
+        """All the rows, about `size` bytes of cells at a time. The next are read meanwhile."""
+        self.remarks = Remarks()
+        wanted = Wanted(list(self.usage.roles), rest=self.usage.has_dot)
+        with (
+            closing(read_blocks(self.sources, wanted, self._options)) as blocks,
+            ThreadPoolExecutor(1) as reading,
+            ThreadPoolExecutor(get_num_threads()) as typing,
+        ):
+            sheets = gather(blocks, size)
+            sheet = next(sheets, None)
+            while sheet:
+                coming = reading.submit(next, sheets, None)
+                part = Part(self._typed(sheet, typing), sum(block.size for block in sheet.blocks))
+                del sheet
+                yield part
+                sheet = coming.result()
+        self._conclude()
 
-    with ThreadPoolExecutor(get_num_threads()) as threads:
-        columns = sheet.columns | dict(zip(texts, threads.map(typed, texts), strict=True))
-    if options.date_format and not any(pa.types.is_temporal(columns[name].type) for name in texts):
-        raise ValueError(f"--date-format {options.date_format} fits no predictor and no --time")
-    refuse_empty(columns)
-    refuse_totals(sheet, columns)
-    note_unusable(sheet, {n: values for n, values in columns.items() if roles[n] is not Role.KEY})
-    return pa.table(columns)
+    def unite(self, tables: list[pa.Table]) -> pa.Table:
+        """Empty these into one table, in types that hold every row read so far."""
+        united = {n: c.unite([table[n] for table in tables]) for n, c in self._columns.items()}
+        tables.clear()
+        return pa.table(united)
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row becomes, once its factors are expanded."""
+        levels = {n: len(c.labels) or 1 for n, c in self._columns.items() if c.role is not Role.KEY}
+        terms = [*self.usage.terms, *([name] for name in levels if name not in self.usage.roles)]
+        counts = [math.prod(levels.get(name, 1) for name in term) for term in terms]
+        return len(self._columns) + sum(n for n in counts if 1 < n <= MAX_FACTOR_COLUMNS + 1)
+
+    def _typed(self, sheet: Sheet, threads: ThreadPoolExecutor) -> pa.Table:
+        options = self._options
+        self._columns = self._columns or {
+            name: Column(name, role, options.na, options.date_format)
+            for name in sheet.table.column_names
+            for role in [self.usage.roles.get(name, Role.PREDICTOR)]
+        }
+        mark = self._decimal_mark(sheet)
+        read = threads.map(lambda column: column.read(sheet, mark), self._columns.values())
+        typed = dict(zip(self._columns, read, strict=True))
+        by = options.by or ()  # a missing key is a group
+        self.remarks.add(sheet, {name: values for name, values in typed.items() if name not in by})
+        return pa.table(typed)
+
+    def _decimal_mark(self, sheet: Sheet) -> str | None:
+        """The first to be seen holds for all the files of that delimiter."""
+        if sheet.delimiter is None:
+            return self._options.decimal
+        numeric = [
+            name
+            for name, column in self._columns.items()
+            if column.role not in _LABELS and sheet.table[name].type == pa.string()
+        ]
+        known = self._options.decimal or self._marks.get(sheet.delimiter)
+        self._marks[sheet.delimiter] = known or decimal_mark(sheet, numeric)
+        return self._marks[sheet.delimiter]
+
+    def _conclude(self) -> None:
+        if not self.remarks.rows:
+            others = ", nor have the other files" * (len(self.sources) > 1)
+            raise ValueError(f"{self.sources[0]} is empty: it has no rows of data{others}")
+        self.remarks.report()
+        for column in self._columns.values():
+            column.refuse_amounts(self.remarks.rows / 2)
+            if pair := column.labels.lookalikes():
+                both = f"both {pair[0]!r} and {pair[1]!r}"
+                note(f"column {column.name!r} has {both}, which are kept apart")
+        form, kinds = self._options.date_format, [c.kind for c in self._columns.values()]
+        if form and not any(map(pa.types.is_temporal, kinds)):
+            raise ValueError(f"--date-format {form} fits no predictor and no --time")
 
 
-def _roles(options: argparse.Namespace) -> dict[str, Role]:
-    """A column with two parts to play is typed for the later one."""
-    left, right = parse(options.formula, (_THE_REST,))
-    declared = [f for f in right.factors if re.fullmatch(r"C\((\w+|`[^`]+`)(,.*)?\)", f.expr)]
-    responses = [*(left.variables if left.is_plain else ()), *(options.responses or ())]
-    names = {
-        Role.KEY: [*(options.by or ()), options.cluster],
-        Role.PREDICTOR: [*left.variables, *right.variables],
-        Role.FACTOR: [factor_variables(factor)[0] for factor in declared],
-        Role.NUMBER: [*responses, options.weights],
-        Role.TIME: [options.time],
-    }
-    return {name: role for role in Role for name in names[role] if name is not None}
-
-
-def _read(options: argparse.Namespace, wanted: Wanted) -> Sheet:
-    if options.file.suffix.lower() in (".parquet", ".pq"):
-        for flag in ("delimiter", "skip", "encoding"):
-            if vars(options)[flag] is not None:
-                raise ValueError(f"--{flag} is for text files, and {options.file} is Parquet")
-        return read_parquet(options.file, wanted)
-    return read_text(
-        options.file,
-        wanted,
-        delimiter=options.delimiter,
-        skip=options.skip and as_count("--skip", options.skip),
-        encoding=options.encoding or "utf-8",
-    )
-
-
-def _needs_typing(kind: pa.DataType, role: Role, *, has_na: bool) -> bool:
-    """For Parquet, whose text may be numbers with a stray word, and whose -999 may be missing."""
-    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_decimal(kind):
-        return has_na or role is not Role.KEY
-    return has_na and (pa.types.is_integer(kind) or pa.types.is_floating(kind))
+def _check_flags(sources: Sequence[Source], options: argparse.Namespace) -> None:
+    for flag in ("delimiter", "skip", "encoding"):
+        if vars(options)[flag] is not None and all(source.is_parquet for source in sources):
+            raise ValueError(f"--{flag} is for text files, and {sources[0]} is Parquet")
+    as_count("--skip", options.skip or 0)
+    try:
+        codecs.lookup(options.encoding or "utf-8")
+    except LookupError:
+        raise ValueError(
+            f"--encoding {options.encoding} is unknown; try cp1252, gbk or utf-16"
+        ) from None

@@ -17,6 +17,12 @@ _SCREEN_ROWS = 60
 _BATCH_ROWS = 2**16
 
 
+def decoded(table: pa.Table) -> pa.Table:
+    """With keys as plain text, not as the dictionaries that they were read into."""
+    kinds = [getattr(kind, "value_type", kind) for kind in table.schema.types]
+    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
+
+
 def show(table: pa.Table) -> None:
     """Every row, except that a terminal gets only the top of a long table."""
     shown = table.slice(0, _SCREEN_ROWS) if sys.stdout.isatty() else table
