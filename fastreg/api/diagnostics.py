@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import unanchored
 from fastreg.api.settings import describe, linear_model
@@ -24,6 +25,7 @@ from fastreg.results.influence import ROW, Influence, RowIndex
 _WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS)
 
 
+@over_cubes
 def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
     """How much each row moves its least-squares fit, in closed form.
 
@@ -55,6 +57,7 @@ def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
     return Influence(fields, describe(problem, model), RowIndex(owner))
 
 
+@over_cubes
 def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
     """Tests of each least-squares fit's assumptions. Start with `summary()`.
 

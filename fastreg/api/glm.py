@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
@@ -17,6 +18,7 @@ from fastreg.models.glm.plan import glm_plan
 from fastreg.results.glm import GLMFit, GLMSettings
 
 
+@over_cubes
 def glm(
     X: Any,
     y: Any,
@@ -48,6 +50,7 @@ def glm(
     return _fit(X, y, _family(family, link), replace(parsed, offset=offset), max_iterations)
 
 
+@over_cubes
 def logistic(
     X: Any,
     y: Any,

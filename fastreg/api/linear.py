@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import estimate
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
@@ -17,6 +18,7 @@ F = TypeVar("F", bound=LinearFit)
 _MAX_DEGREE = 30
 
 
+@over_cubes
 def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
     """Ordinary or weighted least squares, one fit per leading index.
 
@@ -50,6 +52,7 @@ def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
     return _fit(LinearFit, prepare(X, y, parse_options("ols", options)))
 
 
+@over_cubes
 def linregress(x: Any, y: Any, **options: Unpack[LinearOptions]) -> LineFit:
     """A straight line through each `x` and `y`, both (..., n). The options are those of `ols`.
 
@@ -61,6 +64,7 @@ def linregress(x: Any, y: Any, **options: Unpack[LinearOptions]) -> LineFit:
     return _fit(LineFit, problem, one_predictor=True)
 
 
+@over_cubes
 def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> LinearFit:
     """A polynomial in `x`, lowest power first. The options are those of `ols`.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import batch_shape, run_in_layout
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.arrays import Array
@@ -25,6 +26,7 @@ F = TypeVar("F", bound=ShrunkenFit)
 _FEW_PREDICTORS = 8  # up to which ridge's fused kernels beat its dual form on any number of rows
 
 
+@over_cubes
 def ridge(X: Any, y: Any, alpha: Any, **options: Unpack[LinearOptions]) -> PenalisedFit:
     """Minimise `rss + alpha * sum(slopes**2)`. The intercept is not penalised.
 
@@ -43,6 +45,7 @@ def ridge(X: Any, y: Any, alpha: Any, **options: Unpack[LinearOptions]) -> Penal
     return _penalised(shrunken.RidgeFit, problem, plan_of, alpha, "gcv", {}, on_moments=not dual)
 
 
+@over_cubes
 def lasso(X: Any, y: Any, alpha: Any, **options: Unpack[LinearOptions]) -> PenalisedFit:
     """Minimise `rss / (2 * n) + alpha * sum(abs(slopes))`, where n adds up any weights.
 
@@ -55,6 +58,7 @@ def lasso(X: Any, y: Any, alpha: Any, **options: Unpack[LinearOptions]) -> Penal
     return _sparse(shrunken.LassoFit, _prepare("lasso", X, y, options), alpha, 1.0)
 
 
+@over_cubes
 def elastic_net(
     X: Any, y: Any, alpha: Any, l1_ratio: float = 0.5, **options: Unpack[LinearOptions]
 ) -> PenalisedFit:
@@ -67,6 +71,7 @@ def elastic_net(
     return _sparse(shrunken.ElasticNetFit, problem, alpha, as_l1_ratio(l1_ratio))
 
 
+@over_cubes
 def pcr(X: Any, y: Any, components: int, **options: Unpack[LinearOptions]) -> ComponentFit:
     """Least squares on the leading principal components of the standardised predictors.
 
@@ -78,6 +83,7 @@ def pcr(X: Any, y: Any, components: int, **options: Unpack[LinearOptions]) -> Co
     return _on_components(shrunken.PCRFit, _prepare("pcr", X, y, options), pcr_plan, components)
 
 
+@over_cubes
 def pls(X: Any, y: Any, components: int, **options: Unpack[LinearOptions]) -> ComponentFit:
     """Partial least squares: like `pcr`, but each component covaries most with what is left of y.
 

@@ -5,6 +5,7 @@ from typing import Any, Unpack, overload
 
 import numpy as np
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.scanning.dense import fit_every_pair
 from fastreg.api.scanning.hits import find_hits
 from fastreg.api.scanning.scanner import Scanner
@@ -40,6 +41,7 @@ def scan(
 ) -> ScanHits: ...
 
 
+@over_cubes
 def scan(
     candidates: Any,
     Y: Any,

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_in_layout
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
@@ -26,6 +27,7 @@ Criterion: TypeAlias = Literal["aic", "bic", "cp", "adj_r2"]
 Keep: TypeAlias = str | int | Sequence[str | int] | np.ndarray | None
 
 
+@over_cubes
 def best_subset(
     X: Any,
     y: Any,
@@ -57,6 +59,7 @@ def best_subset(
     return _fit(problem, partial(Subsets, candidates=candidates, criterion=criterion))
 
 
+@over_cubes
 def stepwise(
     X: Any,
     y: Any,

@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from typing import Any, TypeVar, Unpack
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
@@ -19,6 +20,7 @@ from fastreg.results.prais import PraisWinstenFit
 F = TypeVar("F", bound=LinearFit)
 
 
+@over_cubes
 def prais_winsten(X: Any, y: Any, **options: Unpack[LinearOptions]) -> PraisWinstenFit:
     """Least squares with AR(1) errors, whose correlation `rho` each fit estimates.
 
@@ -40,6 +42,7 @@ def prais_winsten(X: Any, y: Any, **options: Unpack[LinearOptions]) -> PraisWins
     return _fit(PraisWinstenFit, problem, plan)
 
 
+@over_cubes
 def boxcox(
     X: Any, y: Any, *, bounds: tuple[float, float] = (-5, 5), **options: Unpack[LinearOptions]
 ) -> BoxCoxFit:

@@ -1,4 +1,4 @@
-"""What the fits of a batch are called: their groups, responses or rows."""
+"""What the fits of a batch are called: their groups, responses, rows or coordinates."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg.inputs.keys import Key, number_rows
 
-Kind = Literal["group", "row", "response"]
+Kind = Literal["group", "row", "response", "dim"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
 
 from fastreg.core.arrays import Array, Namespace, device_of, to_host
 from fastreg.inputs import series
+from fastreg.inputs.calendars import as_days, calendar_of
 
 
 class Library(NamedTuple):
@@ -127,6 +128,8 @@ def _host_numbers(name: str, value: Any) -> np.ndarray:
             value = np.ma.stack(value)
     try:
         array = value if _is_masked(value) else np.asarray(value)
+        if array.dtype.kind == "O" and calendar_of(array):
+            return as_days(array)
         if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -141,13 +144,6 @@ def _host_numbers(name: str, value: Any) -> np.ndarray:
     if kind == "f" and size not in (4, 8):
         return array.astype(np.float32 if size < 4 else np.float64)
     return array
-
-
-def as_days(times: np.ndarray) -> np.ndarray:
-    """Dates as days since 1970, and durations as days. NaT becomes NaN."""
-    if times.dtype.kind == "M":
-        times = times - np.datetime64(0, "D")
-    return times / np.timedelta64(1, "D")
 
 
 def _check_survives_float32(name: str, values: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """The options that models share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -25,6 +25,8 @@ class LinearOptions(TypedDict, total=False):
     gap: int
     halflife: Any
     responses: Sequence[str] | None
+    dim: Hashable
+    term_dim: Hashable
     device: Literal["gpu"] | None
     engine: Literal["auto", "portable"]
     progress: bool | None
@@ -46,6 +48,7 @@ class Options:
     gap: int = 0
     halflife: Any = None
     responses: Sequence[str] | None = None
+    dim: Any = None  # by now a `Naming`: see api/cubes.py
     device: str | None = None
     engine: str = "auto"
     progress: bool | None = None

@@ -122,8 +122,10 @@ def prepare(
         problem = problem._replace(baselines=X.baselines, dates=call.dates, levels=X.levels)
     else:
         names = ("x",) if one_predictor else tuple(f"x{j + 1}" for j in range(rows.widths["x"]))
-        terms = plain_terms(names, intercept=options.intercept)
         dates = names if isinstance(X, np.ndarray) and X.dtype.kind in "mM" else ()
+        if options.dim is not None and options.dim.names:
+            names, dates = options.dim
+        terms = plain_terms(names, intercept=options.intercept)
         problem = Problem(library, rows, precision, options, terms, dates=dates)
     return (
         problem

@@ -1,7 +1,7 @@
 """The arguments of `scan`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -23,6 +23,8 @@ class ScanOptions(TypedDict, total=False):
     nan_policy: Literal["omit", "propagate", "raise"]
     min_rows: int | None
     cov_type: Literal["classical"]
+    dim: Hashable
+    term_dim: Hashable
     engine: Literal["auto", "portable"]
     progress: bool | None
 

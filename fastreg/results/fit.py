@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -19,12 +19,16 @@ from fastreg.core.arrays import (
     to_host,
 )
 from fastreg.core.status import Status
+from fastreg.inputs.cubes import Cube
 from fastreg.inputs.keys import Key
 from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.roles import has_cubes
 from fastreg.results import pytrees
 from fastreg.results.description import Description
 
 T = TypeVar("T")
+
+AT_NEW_ROWS = frozenset({"predict", "predict_interval", "residuals"})
 
 
 def derived(compute: Callable[[Any], T]) -> cached_property[T]:
@@ -63,6 +67,10 @@ class Fit:
         vars(self).update(_fields={name: _read_only(a) for name, a in fields.items()}, _about=about)
         pytrees.register(type(self))
 
+    def __init_subclass__(cls) -> None:
+        for name in AT_NEW_ROWS & vars(cls).keys():
+            setattr(cls, name, _over_cubes(vars(cls)[name]))
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a fit is immutable, so {name!r} cannot be set")
 
@@ -71,6 +79,10 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._fields, self._about)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers go by this to decide what to keep in memory."""
+        return sum(getattr(array, "nbytes", 0) for array in self._fields.values())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,9 +138,7 @@ class Fit:
         about = self._about
         if about.labels:
             on_host = tuple(part if is_on_host(part) else to_host(part) for part in key)
-            about = about._replace(
-                labels=tuple(a.select(self.shape, on_host) for a in about.labels)
-            )
+            about = about.select(self.shape, on_host)
         return type(self)(fields, about)
 
     @derived
@@ -147,19 +157,20 @@ class Fit:
 
     def group(self, *key: Any) -> Self:
         """The fit for one key (or tuple of keys), or that group's windows."""
-        groups = self._about.labels_of("group")
-        if groups is None:
-            raise ValueError("group() needs fits that were made with by=")
-        key = key[0] if len(key) == 1 and isinstance(key[0], tuple) else key
-        (position,) = groups.locate([Key.of("key", [part]) for part in key])
-        found, axis = np.flatnonzero(groups.index == position), groups.axis(self.shape)
-        if not len(found):
-            raise KeyError(f"no group has the key {', '.join(map(repr, key))}")
-        if axis is None:
+        index = self._index_of_group(key)
+        if not index:
             return self
-        is_windowed = self._about.labels_of("row") is not None
-        chosen = beside(self._xp, found, self.coef) if is_windowed else int(found[0])
-        return self[(*[slice(None)] * axis, chosen)]
+        *others, own = index
+        return self[(*others, own if isinstance(own, int) else beside(self._xp, own, self.status))]
+
+    def to_dataset(self, variables: Sequence[str] | None = None) -> Any:
+        """An xarray Dataset with the input's coordinates, and a `term` dimension.
+
+        It holds these attributes, or by default all arrays but `cov`, `log_pvalue` and `ok`.
+        """
+        from fastreg.results.datasets import to_dataset
+
+        return to_dataset(self, type(self), variables)
 
     def __repr__(self) -> str:
         size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
@@ -172,6 +183,35 @@ class Fit:
                     f"coef: {np.array2string(to_host(self.coef), threshold=8, precision=6)}"
                 )
         return "\n  ".join(lines)
+
+    def _index_of_group(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
+        groups = self._about.labels_of("group")
+        if groups is None:
+            raise ValueError("group() needs fits that were made with by=")
+        key = key[0] if len(key) == 1 and isinstance(key[0], tuple) else key
+        (position,) = groups.locate([Key.of("key", [part]) for part in key])
+        found, axis = np.flatnonzero(groups.index == position), groups.axis(self.shape)
+        if not len(found):
+            raise KeyError(f"no group has the key {', '.join(map(repr, key))}")
+        if axis is None:
+            return ()
+        is_windowed = self._about.labels_of("row") is not None
+        return (*[slice(None)] * axis, found if is_windowed else int(found[0]))
+
+    def _with(self, about: Description, fields: Mapping[str, Array] | None = None) -> Self:
+        """The same kind of result under another description, and with other fields if given."""
+        own, _, *others = self.__reduce__()[1]
+        return type(self)(own if fields is None else fields, about, *others)
+
+    def _in_cube(self, cube: Cube) -> Self:
+        """The same fits, labelled by the dimensions that their batch came from."""
+        about = self._about
+        labels = cube.labels(after=int(about.labels_of("row") is not None))
+        return self._with(about._replace(labels=(*about.labels, *labels), cube=cube))
+
+    def _moved(self, starts: Mapping[str, int]) -> Self:
+        """The same fits, from blocks that start there in the arguments with axes of their own."""
+        return self
 
     def _anchored(self, name: str) -> Array:
         """A field per coefficient, less those measured from a level that the fit lacks."""
@@ -193,6 +233,20 @@ class Fit:
         fields = {name: to_host(array) for name, array in self._fields.items()}
         fields |= {name: a.astype(np.float64) for name, a in fields.items() if a.dtype.kind == "f"}
         return type(self)(fields, self._about)
+
+
+def _over_cubes(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a method that reads new rows take them as xarray objects and Dask arrays."""
+
+    @wraps(method)
+    def call(fit: Fit, /, *args: Any, **keywords: Any) -> Any:
+        if not has_cubes((*args, *keywords.values())):
+            return method(fit, *args, **keywords)
+        from fastreg.results.new_cubes import at_new_rows
+
+        return at_new_rows(fit, method, args, keywords)
+
+    return call
 
 
 def count_statuses(fit: Fit) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,12 +12,17 @@ import numpy as np
 
 from fastreg.core.arrays import Array, is_traced, to_host
 from fastreg.core.status import Status
+from fastreg.inputs.cubes import Cube
 from fastreg.inputs.libraries import is_on_host
 from fastreg.results import tails
+from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.description import Description
 from fastreg.results.fit import Fit, count_statuses, derived
 from fastreg.results.frames import choose_library, make_frame, make_series
 from fastreg.results.transformed import differentiable, on_host
+
+_SOURCES = {"candidates": "candidate", "Y": "response"}
+"""The field that holds positions in each argument."""
 
 
 class ScanFit(Fit):
@@ -96,6 +102,10 @@ class ScanFit(Fit):
         columns |= {"nobs": to_host(self.nobs)}
         words = make_series(np.array([status.name for status in Status]), backend)
         table = {name: column.flatten() for name, column in columns.items()}
+        for labels in self._about.labels:
+            (key,) = labels.keys
+            named = key.values[np.broadcast_to(labels.index, self.shape).flatten()]
+            table[key.name + "_key" * (key.name in columns)] = named
         return make_frame(table | {"status": words[to_host(self.status).flatten()]}, backend)
 
     def __repr__(self) -> str:
@@ -109,6 +119,10 @@ class ScanFit(Fit):
         return (
             f"{math.prod(self.shape):,} pairs of shape {self.shape}" if self.shape else "one pair"
         )
+
+    def _moved(self, starts: Mapping[str, int]) -> Self:
+        moved = {_SOURCES[name]: self._fields[_SOURCES[name]] + n for name, n in starts.items()}
+        return self._with(self._about, {**self._fields, **moved})
 
     def _tail(self, *, log: bool) -> np.ndarray:
         return on_host(partial(tails.two_sided, log=log), self.coef, self.stderr, self.df_resid)
@@ -132,7 +146,7 @@ class ScanHits(ScanFit):
     def __getitem__(self, key: Any) -> Self:
         key = key if is_on_host(key) else to_host(key)  # so that it also selects from `qvalue`
         fields = {name: array[key, ...] for name, array in self._fields.items()}
-        return type(self)(fields, self._about, self.n_tests)
+        return self._with(self._about.select(self.shape, (key, ...)), fields)
 
     @property
     def qvalue(self) -> np.ndarray:
@@ -145,3 +159,20 @@ class ScanHits(ScanFit):
     @property
     def _size(self) -> str:
         return f"{math.prod(self.shape):,} hits in {self.n_tests:,} tests"
+
+    def _in_cube(self, cube: Cube) -> Self:
+        places = [to_host(self._fields[_SOURCES[cube.owners[dim]]]) for dim in cube.batch]
+        pairs = zip(cube.labels(after=0), places, strict=True)
+        labels = tuple(replace(old, index=index, along=(-1,)) for old, index in pairs)
+        return self._with(self._about._replace(labels=labels, cube=cube))
+
+    @classmethod
+    def _joined(cls, parts: Sequence[Self]) -> Self:
+        """The hits of separate blocks of pairs, as one scan would give them."""
+        xp, first = parts[0]._xp, parts[0]
+        n_tests = sum(part.n_tests for part in parts)
+        names = first._fields.keys() - {"qvalue"}
+        fields = {name: xp.concat([part._fields[name] for part in parts]) for name in names}
+        fields["qvalue"] = adjust_pvalues(np.concat([p.pvalue for p in parts]), n_tests=n_tests)
+        order = np.lexsort((to_host(fields["response"]), to_host(fields["candidate"])))
+        return cls(fields, first._about, n_tests)[order]

@@ -1,0 +1,129 @@
+"""Run any model on Dask arrays: on each block of fits, or on moments merged along the rows."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg.api.streams import NEED_ROWS, Moments, moments
+from fastreg.engines import dask
+from fastreg.engines.dask import Operand, Operands
+from fastreg.inputs.blocks import Blocks, read_blocks
+from fastreg.inputs.cubes import Cube
+from fastreg.inputs.options import LinearOptions, Options
+from fastreg.inputs.roles import ROWS, is_windowed
+from fastreg.results.fit import Fit
+from fastreg.results.lazy import LazyFit
+
+_MOST_JOINED = 1 << 27  # values of one fit, which take 1 GiB
+_SAMPLE_ROWS = 64
+_OF_MOMENTS = {"X", "x", "y", "degree", *LinearOptions.__annotations__}
+
+
+def fit_blocks(model: Callable[..., Fit], arguments: Mapping[str, Any], cube: Cube | None) -> Any:
+    """A `LazyFit`, or a `dask.delayed` result if its size depends on the data."""
+    if arguments.get("progress"):
+        raise ValueError(
+            "progress=True cannot follow fits that run later; compute them under "
+            "dask.diagnostics.ProgressBar, or pass them to distributed.progress"
+        )
+    call = read_blocks({**arguments, "progress": False})
+    is_cut = any(operand.is_cut_along(ROWS) for operand in call.operands.values())
+    merges = is_cut and _needs_only_moments(model, call.fixed)
+    if is_cut and not merges:
+        _check_rows_can_be_joined(model, call)
+    whole = {axis for operand in call.operands.values() for axis in operand.axes}
+    chunks = dask.common_chunks(call.operands, whole - {*call.batch, *[ROWS] * merges})
+
+    # One fit of made-up data raises any mistake in the call now, and shows what the result holds.
+    sample = model(**_stand_ins(call, is_short=merges), **call.fixed)
+    axes = _axes(call, sample)
+    chunks |= {
+        axis: (n,) for axis, n in zip(axes, sample.shape, strict=False) if axis not in chunks
+    }
+    if merges:
+        blocks = _merged(model.__name__, call, chunks, axes)
+    else:
+        task = partial(model, **call.fixed)
+        blocks = dask.over_blocks(task, call.operands, chunks, axes, model.__name__)
+    if owners := [axis[0] for axis in call.batch if isinstance(axis, tuple)]:
+        blocks = dask.placed(partial(_move, owners), blocks)
+
+    if hasattr(sample, "_joined"):
+        return dask.gathered(partial(_join, cube), blocks)
+    return LazyFit(blocks, sample, (sample if cube is None else sample._in_cube(cube))._about)
+
+
+def _needs_only_moments(model: Callable[..., Fit], fixed: Mapping[str, Any]) -> bool:
+    return hasattr(Moments, model.__name__) and all(
+        _is_default(name, fixed[name]) for name in NEED_ROWS if name in fixed
+    )
+
+
+def _is_default(option: str, value: Any) -> bool:
+    return not np.ndim(value) and value == getattr(Options, option)
+
+
+def _check_rows_can_be_joined(model: Callable[..., Fit], call: Blocks) -> None:
+    values = sum(
+        math.prod(size for axis, size in operand.sizes.items() if axis not in call.batch)
+        for operand in call.operands.values()
+    )
+    if values > _MOST_JOINED:
+        raise ValueError(
+            f"this call of {model.__name__} needs all of a fit's rows in one chunk, and those hold "
+            f"{values:,} values, more than the {_MOST_JOINED:,} that it joins unasked; rechunk the "
+            "rows to -1 if a worker has room, or fit a model that needs only moments, such as ols"
+        )
+
+
+def _stand_ins(call: Blocks, *, is_short: bool) -> dict[str, Any]:
+    """If `is_short`, only some of the rows, but with every key among them."""
+    operands, sizes = dict(call.operands), dict.fromkeys(call.batch, 1)
+    if is_short:
+        sizes[ROWS] = _SAMPLE_ROWS
+        if "by" in operands:
+            operands["by"] = Operand(operands["by"].value.distinct(), (ROWS,))
+            sizes[ROWS] = operands["by"].sizes[ROWS]
+    return {name: dask.stand_in(operand, sizes) for name, operand in operands.items()}
+
+
+def _axes(call: Blocks, sample: Fit) -> tuple[Hashable, ...]:
+    """Those of the result: any of penalties and groups, the batch, and any of windows."""
+    windows = [ROWS] * is_windowed(call.fixed)
+    leading = (
+        0 if hasattr(sample, "_joined") else len(sample.shape) - len(call.batch) - len(windows)
+    )
+    return (*(f"leading {axis}" for axis in range(leading)), *call.batch, *windows)
+
+
+def _merged(model: str, call: Blocks, chunks: dask.Chunks, axes: Sequence[Hashable]) -> Any:
+    rows: Operands = {name: a for name, a in call.operands.items() if name in _OF_MOMENTS}
+    options = {n: a for n, a in call.fixed.items() if n in _OF_MOMENTS and n not in NEED_ROWS}
+    batch = [axis for axis in call.batch if any(a.sizes.get(axis, 1) != 1 for a in rows.values())]
+    parts = dask.over_blocks(partial(_reduce, **options), rows, chunks, (*batch, ROWS), "moments")
+    others = {name: a for name, a in call.operands.items() if name not in rows}
+    others["total"] = Operand(dask.summed(parts), tuple(batch))
+    settings = {name: value for name, value in call.fixed.items() if name not in _OF_MOMENTS}
+    return dask.over_blocks(partial(_solve, model, **settings), others, chunks, axes, model)
+
+
+def _reduce(**arguments: Any) -> Moments:
+    if "x" in arguments:
+        return moments(arguments.pop("x"), **{"degree": 1, **arguments})
+    return moments(**arguments)
+
+
+def _solve(model: str, total: Moments, **settings: Any) -> Fit:
+    return getattr(total, model)(**settings, progress=False)
+
+
+def _move(owners: Sequence[str], fit: Fit, starts: Sequence[int]) -> Fit:
+    return fit._moved(dict(zip(owners, starts, strict=True)))
+
+
+def _join(cube: Cube | None, parts: Sequence[Any]) -> Fit:
+    fit = parts[0]._joined(parts)
+    return fit if cube is None else fit._in_cube(cube)

@@ -1,0 +1,39 @@
+"""Give any model xarray objects and Dask arrays."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from fastreg.inputs.cubes import Naming, read_cubes
+from fastreg.inputs.roles import by_name, has_cubes, is_chunked, is_labelled
+
+Model = TypeVar("Model", bound=Callable[..., Any])
+
+
+def over_cubes(model: Model) -> Model:
+    """The model itself sees only plain arrays: views of DataArrays, or one block of each Dask
+    array. `inputs/roles.py` says what the axes of its parameters mean."""
+
+    @wraps(model)
+    def public(*args: Any, **keywords: Any) -> Any:
+        names_dims = "dim" in keywords or "term_dim" in keywords
+        if not names_dims and not has_cubes((*args, *keywords.values())):
+            return model(*args, **keywords)
+        call, cube = by_name(model, args, keywords), None
+        if any(map(is_labelled, call.values())):
+            call, cube = read_cubes(call)
+        elif call.pop("term_dim", None) is not None or not isinstance(
+            call.get("dim"), Naming | None
+        ):
+            raise ValueError(
+                "dim= and term_dim= name dimensions of xarray DataArrays, but none came; "
+                "plain arrays have their rows on the last axis of y"
+            )
+        if any(map(is_chunked, call.values())):
+            from fastreg.api.blocks import fit_blocks
+
+            return fit_blocks(public, call, cube)
+        fit = model(**call)
+        return fit if cube is None else fit._in_cube(cube)
+
+    return cast(Model, public)
