@@ -20,7 +20,8 @@ from fastreg.models.diagnostics.influence import influence_plans
 from fastreg.models.diagnostics.replicates import TIES_PLAN
 from fastreg.models.diagnostics.serial import EARLIER, serial_plan
 from fastreg.results.adequacy import Adequacy
-from fastreg.results.influence import ROW, Influence, RowIndex
+from fastreg.results.by_row import ROW, RowIndex
+from fastreg.results.influence import Influence
 
 _WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS)
 
