@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fastreg.api.robust import robust
     from fastreg.api.scan import scan
     from fastreg.api.selection import best_subset, stepwise
+    from fastreg.api.smoothers import kernel_smooth, lowess, spline_smooth
     from fastreg.api.streams import Moments, moments
     from fastreg.api.transforms import boxcox, prais_winsten
     from fastreg.core.status import Status
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from fastreg.results.scan import ScanFit, ScanHits
     from fastreg.results.selected import SelectedFit
     from fastreg.results.shrunken import ComponentFit, PenalisedFit
+    from fastreg.results.smooth import SmoothFit
 
 __version__ = "0.1.0"
 
@@ -53,6 +55,7 @@ __all__ = [
     "ScanFit",
     "ScanHits",
     "SelectedFit",
+    "SmoothFit",
     "Status",
     "TTest",
     "adequacy",
@@ -63,9 +66,11 @@ __all__ = [
     "get_num_threads",
     "glm",
     "influence",
+    "kernel_smooth",
     "lasso",
     "linregress",
     "logistic",
+    "lowess",
     "moments",
     "ols",
     "pcr",
@@ -80,6 +85,7 @@ __all__ = [
     "robust",
     "scan",
     "set_num_threads",
+    "spline_smooth",
     "stepwise",
 ]
 
@@ -93,6 +99,7 @@ _MODULES = {
     "api.scan": "scan",
     "api.selection": "best_subset stepwise",
     "api.streams": "Moments moments",
+    "api.smoothers": "kernel_smooth lowess spline_smooth",
     "api.transforms": "boxcox prais_winsten",
     "core.status": "Status",
     "engines.threads": "get_num_threads set_num_threads",
@@ -112,6 +119,7 @@ _MODULES = {
     "results.scan": "ScanFit ScanHits",
     "results.selected": "SelectedFit",
     "results.shrunken": "ComponentFit PenalisedFit",
+    "results.smooth": "SmoothFit",
 }
 
 

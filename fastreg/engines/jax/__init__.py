@@ -26,7 +26,14 @@ def run(plan: Plan, rows: Rows, given: State, *, portable: bool) -> dict[str, Ar
     """The plan's results, each (*batch, *its own shape)."""
     task = Task(plan, rows.batch_shape, portable)
     operands = Operands(dict(rows.columns), dict(given))
-    if rows.ranges is not None:
+    if rows.ranges is not None and isinstance(rows.ranges.start, jax.Array):
+        # Runs that depend on the data. Unless their lengths are known, each may take all the rows.
+        start, length = jnp.broadcast_arrays(*rows.ranges[:2])
+        known = isinstance(rows.ranges.length, np.ndarray)
+        longest = int(rows.ranges.length.max()) if known else rows.length
+        task = task._replace(buckets=(ragged.Bucket(start.size, longest),))
+        operands = operands._replace(start=start, length=length)
+    elif rows.ranges is not None:
         host = ragged.aligned(rows)
         task = task._replace(buckets=ragged.buckets_of(host[1]), traits=tuple(rows.ranges[3:]))
         ranges = _as_operands(host, rows.length, portable=portable)

@@ -1,0 +1,1 @@
+"""How the smoothers run: on dense, sorted series, as runs of neighbouring rows."""

@@ -1,0 +1,168 @@
+"""Cut stacked, shared or grouped input into dense blocks of series, and join their results."""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from array_api_compat import is_jax_namespace
+
+from fastreg.api.smoothing.dense import AT, Job, smooth_block
+from fastreg.api.smoothing.series import Runner
+from fastreg.core.arrays import Array, Namespace, beside, float_type, on_device_of
+from fastreg.core.seams import Ranges
+from fastreg.engines.gathered import similar_lengths
+from fastreg.engines.progress import Progress
+from fastreg.engines.threads import for_each
+from fastreg.inputs.problem import Problem
+from fastreg.results.by_row import ROW
+
+Fields = dict[str, Array]
+
+_POINTS = 1 << 15  # in one block
+
+
+def smooth_all(problem: Problem, job: Job, per_fit: Fields, shape: tuple[int, ...]) -> Fields:
+    """The fields of fits of this shape. Entries of `per_fit` are (..., width), and broadcast.
+
+    With groups and no new points, the fields per row lack the groups' axis, which is the first.
+    """
+    xp, ranges = problem.library.xp, problem.rows_by_fit.ranges
+    columns = {name: blocks[0][..., 0] for name, blocks in problem.rows.columns.items()}
+    bar = Progress(math.prod(shape), problem.options.progress)
+    with bar, on_device_of(columns["x"]), np.errstate(all="ignore"):
+        if not problem.rows.length:
+            return _without_rows(
+                job, columns["x"], per_fit, shape, bar, is_grouped=ranges is not None
+            )
+        if ranges is None:
+            return _stacked(job, columns | per_fit, shape, bar)
+        per_fit = {name: xp.broadcast_to(a, (*shape, a.shape[-1])) for name, a in per_fit.items()}
+        return _grouped(job, columns, ranges, per_fit, shape[1:], bar)
+
+
+def _without_rows(
+    job: Job,
+    like: Array,
+    per_fit: Fields,
+    shape: tuple[int, ...],
+    bar: Progress,
+    *,
+    is_grouped: bool,
+) -> Fields:
+    """One row of weight zero stands in for none."""
+    xp, zero = job.run.xp, beside(job.run.xp, np.zeros(1, np.float32), like)
+    fields = _stacked(job, dict.fromkeys(("x", "y", "weights"), zero) | per_fit, shape, bar)
+    for name in () if AT in per_fit else [name for name in fields if name.startswith(ROW)]:
+        fields[name] = xp.reshape(fields[name][..., :0], (*shape[is_grouped:], 0))
+    return fields
+
+
+def _grouped(
+    job: Job,
+    columns: Fields,
+    ranges: Ranges,
+    per_fit: Fields,
+    shape: tuple[int, ...],
+    bar: Progress,
+) -> Fields:
+    """Groups of similar lengths are padded to one, with rows of weight zero."""
+    xp, like = job.run.xp, columns["x"]
+    start, length = ranges.start.ravel(), ranges.length.ravel()
+    buckets = list(similar_lengths(length, np.iinfo(np.int64).max, 1))
+    place, filled, parts = np.empty(like.shape[-1], np.int64), 0, []
+    for groups in buckets:
+        steps = np.arange(length[groups].max())
+        present = steps < length[groups, None]
+        rows = np.where(present, start[groups, None] + steps, 0)
+        rows = rows if ranges.order is None else ranges.order[rows]
+        place[rows[present]] = filled + np.flatnonzero(present)
+        filled += rows.size
+
+        block = {name: _by_group(xp, column, rows) for name, column in columns.items()}
+        if not present.all():
+            kept = beside(xp, present.reshape(len(groups), *[1] * len(shape), -1), like)
+            weights = xp.astype(block.get("weights", kept), float_type(xp, job.run.precision.work))
+            block["weights"] = xp.where(kept, weights, 0.0)
+            if "weights.mask" in block:
+                block["weights.mask"] = block["weights.mask"] & kept
+        block |= {name: _take(xp, value, groups, 0) for name, value in per_fit.items()}
+        parts.append(_stacked(job, block, (len(groups), *shape), bar))
+
+    fields, position = {}, np.argsort(np.concat(buckets))
+    for name in parts[0]:
+        pieces = [part[name] for part in parts]
+        if name.startswith(ROW) and AT not in per_fit:
+            flat = [
+                xp.reshape(xp.moveaxis(a, 0, -2), (*shape, a.shape[0] * a.shape[-1]))
+                for a in pieces
+            ]
+            fields[name] = _take(xp, xp.concat(flat, axis=-1), place, -1)
+        else:
+            fields[name] = _take(xp, xp.concat(pieces, axis=0), position, 0)
+    return fields
+
+
+def _by_group(xp: Namespace, column: Array, rows: np.ndarray) -> Array:
+    taken = _take(xp, column, rows.ravel(), -1)
+    return xp.moveaxis(xp.reshape(taken, (*column.shape[:-1], *rows.shape)), -2, 0)
+
+
+def _take(xp: Namespace, array: Array, index: np.ndarray, axis: int) -> Array:
+    return xp.take(array, beside(xp, index, array), axis=axis)
+
+
+def _stacked(
+    job: Job, arrays: Mapping[str, Array], shape: tuple[int, ...], bar: Progress
+) -> Fields:
+    xp, count = job.run.xp, math.prod(shape)
+    flat = {
+        name: xp.reshape(xp.broadcast_to(a, (*shape, a.shape[-1])), (count, a.shape[-1]))
+        for name, a in arrays.items()
+    }
+    fields = _in_blocks(job, flat, bar)
+    return {name: xp.reshape(a, (*shape, *a.shape[1:])) for name, a in fields.items()}
+
+
+def _as_one_program(run: Runner) -> Callable[[Job, Fields], Fields]:
+    """JAX would compile each of the many small operations apart. But its portable engine, unless
+    it is staged, compiles only the stages that the data need."""
+    if not is_jax_namespace(run.xp) or run.portable:
+        return smooth_block
+    return sys.modules["jax"].jit(smooth_block, static_argnums=0)
+
+
+def _in_blocks(job: Job, arrays: Fields, bar: Progress) -> Fields:
+    xp, x = job.run.xp, arrays["x"]
+    count, result = x.shape[0], float_type(xp, job.run.precision.result)
+
+    def type_of(array: Array) -> object:
+        return result if xp.isdtype(array.dtype, "real floating") else array.dtype
+
+    size = max(1, job.run.portion(_POINTS) // max(a.shape[1] for a in arrays.values()))
+    if count <= size or is_jax_namespace(xp):
+        fields = _as_one_program(job.run)(job, arrays)
+        bar.advance(count)
+        return {name: xp.astype(a, type_of(a), copy=False) for name, a in fields.items()}
+
+    fields, lock = {}, threading.Lock()
+
+    @np.errstate(all="ignore")
+    def smooth(first: int) -> None:
+        some = slice(first, min(first + size, count))
+        for name, a in smooth_block(job, {n: a[some, :] for n, a in arrays.items()}).items():
+            if name not in fields:
+                fields[name] = xp.empty((count, *a.shape[1:]), dtype=type_of(a), device=x.device)
+            fields[name][some, ...] = xp.astype(a, type_of(a), copy=False)
+        with lock:
+            bar.advance(some.stop - first)
+
+    smooth(0)  # alone, as it compiles the kernels and makes room for the rest
+    rest = range(size, count, size)
+    if job.run.on_host:
+        for_each(smooth, rest)
+    else:
+        for first in rest:
+            smooth(first)
+    return fields

@@ -1,0 +1,1 @@
+"""Nonparametric regression on sorted rows."""
