@@ -273,6 +273,20 @@ def test_a_wild_first_guess_is_halved():
     assert fr.glm(x, y, "poisson", max_iterations=2).status == Status.NOT_CONVERGED
 
 
+@pytest.mark.parametrize("kind", [INVERSE, GAMMA])
+def test_a_gamma_model_far_from_the_truth_converges(kind):
+    rng = np.random.default_rng(0)
+    X, offset = rng.standard_cauchy((60, 40, 2)), rng.normal(0, 2, (60, 40))
+    y = rng.gamma(0.3, np.exp(np.clip(X @ [1, -0.5], -8, 8)))
+    fit = fr.glm(X, y, *kind, offset)
+    assert fit.ok.all()
+    mean = fit.predict(X, offset=offset)
+    score = y - mean if kind == INVERSE else y / mean - 1
+    assert_allclose(
+        np.vecdot(score, X[..., 0]) / np.vecdot(abs(score), abs(X[..., 0])), 0, atol=1e-8
+    )
+
+
 def test_huge_counts_keep_their_deviance():
     y = 1e12 + np.array([-1e6, 1e6, 0, 0])
     fit = fr.glm([0, 0, 1, 1], y, "poisson")

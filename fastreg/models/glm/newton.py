@@ -14,6 +14,7 @@ from fastreg.models.glm.model import Evaluated, GeneralisedModel
 from fastreg.models.iteration import Advance, Iteration, Working
 
 _SAFE = 0.3  # a Newton step that moves no η further than this cannot overshoot
+_GROWTH = 3.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ class Newton(Iteration):
         newton, objective = matvec(factor.mT, effects), xp.sum(sums["objective"], axis=-1)
         is_better = (objective <= best + 64 * epsilon * xp.abs(best)) | (extent(last) < _SAFE)
         accepted = is_better & xp.isfinite(objective + xp.sum(squares, axis=-1) + extent(newton))
-        step = xp.where(accepted[..., None], newton, 0.5 * last)
+        # Steps grow only gradually, so that one which had to be halved is not tried again in full.
+        allowed = _GROWTH * (extent(last) + 1.0)
+        share = xp.where(extent(newton) > allowed, allowed / extent(newton), 1.0)
+        step = xp.where(accepted[..., None], newton * share[..., None], 0.5 * last)
         fields = {
             "trial": trial + xp.where(accepted[..., None], step, -step),
             "step": step,

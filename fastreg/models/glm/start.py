@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
-from fastreg.core.families import Binomial
+from fastreg.core.families import Binomial, InverseGamma
 from fastreg.core.least_squares import variance_inflation
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.models.glm.model import GeneralisedModel
@@ -42,6 +42,8 @@ class Guess(Step):
         }
         if isinstance(model.family, Binomial):
             terms["fractional"] = y * (1.0 - y)
+        if model.has_offset and isinstance(model.family, InverseGamma):
+            terms["shortfall"] = xp.minimum(offset, xp.zeros_like(offset)) ** 2
         if not model.linear.design.intercept:
             nothing = xp.zeros_like(state["anchor"][..., :1])
             terms["bare"] = model.evaluate(xp, data, one, nothing).objective(xp)
@@ -81,14 +83,16 @@ class Guess(Step):
             **guess,
             **flags,
             **room,
-            **self._null(xp, sums["totals"], viable),
+            **self._null(xp, sums, viable),
             "fit.nobs": nobs,
         }
 
-    def _null(self, xp: Namespace, totals: Array, viable: Array) -> dict[str, Array]:
+    def _null(self, xp: Namespace, sums: State, viable: Array) -> dict[str, Array]:
         """The model of a constant alone. With an offset, only where its own loop begins."""
-        family, weight = self.model.family, totals[..., 0]
-        mean, offset = totals[..., 1] / weight, totals[..., 2] / weight
+        family, weight = self.model.family, sums["totals"][..., 0]
+        mean, offset = (sums["totals"][..., i] / weight for i in (1, 2))
+        if "shortfall" in sums:  # a bound on the least offset, as every η must be positive
+            offset = -xp.sqrt(sums["shortfall"][..., 0])
         eta = family.link(xp, mean)
         null = {"mean": mean, "null.trial": (eta - offset)[..., None]}
         if not self.model.has_offset:  # the objective is linear in y
