@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastreg.api.curve import curve_fit
     from fastreg.api.diagnostics import adequacy, influence
     from fastreg.api.glm import glm, logistic
     from fastreg.api.linear import linregress, ols, polyfit
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fastreg.results.adequacy import Adequacy, Check
     from fastreg.results.adjust import adjust_pvalues
     from fastreg.results.boxcox import BoxCoxFit
+    from fastreg.results.curve import CurveFit
     from fastreg.results.fit import Fit
     from fastreg.results.glm import GLMFit
     from fastreg.results.influence import Influence
@@ -42,6 +44,7 @@ __all__ = [
     "BoxCoxFit",
     "Check",
     "ComponentFit",
+    "CurveFit",
     "FTest",
     "Fit",
     "GLMFit",
@@ -62,6 +65,7 @@ __all__ = [
     "adjust_pvalues",
     "best_subset",
     "boxcox",
+    "curve_fit",
     "elastic_net",
     "get_num_threads",
     "glm",
@@ -91,6 +95,7 @@ __all__ = [
 
 # Each is imported when first used, so a program pays only for the models that it calls.
 _MODULES = {
+    "api.curve": "curve_fit",
     "api.diagnostics": "adequacy influence",
     "api.glm": "glm logistic",
     "api.linear": "linregress ols polyfit",
@@ -106,6 +111,7 @@ _MODULES = {
     "results.adequacy": "Adequacy Check",
     "results.adjust": "adjust_pvalues",
     "results.boxcox": "BoxCoxFit",
+    "results.curve": "CurveFit",
     "results.fit": "Fit",
     "results.glm": "GLMFit",
     "results.influence": "Influence",

@@ -36,6 +36,10 @@ def first(X):
     return X.isel(driver=0, drop=True) if isinstance(X, xr.DataArray) else X[..., 0]
 
 
+def growth(x, size, rate):
+    return size * np.exp(rate * x)
+
+
 CALLS = {
     "ols": fr.ols,
     "linregress": lambda X, y, **o: fr.linregress(first(X), y, **o),
@@ -54,6 +58,7 @@ CALLS = {
     "boxcox": fr.boxcox,
     "influence": fr.influence,
     "adequacy": fr.adequacy,
+    "curve_fit": lambda X, y, **o: fr.curve_fit(growth, first(X), y, [1, 0], **o),
     "glm": lambda X, y, **o: fr.glm(X, y, "gamma", "log", **o),
     "logistic": lambda X, y, **o: fr.logistic(X, y > 1, **o),
 }

@@ -61,7 +61,7 @@ def apply(xp: Namespace, step: Step, given: State, shape: tuple[int, ...], bits:
 
     On NumPy and CuPy it is fused, so it needs no temporaries.
     """
-    if xp is np or is_cupy_namespace(xp):
+    if (xp is np or is_cupy_namespace(xp)) and not step.whole_fit:
         plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
         return run(xp, plan, Rows(spread_over=shape), given)["value"]
     with np.errstate(all="ignore"):

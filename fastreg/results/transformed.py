@@ -11,6 +11,7 @@ import numpy as np
 from array_api_compat import is_jax_array, is_torch_array
 
 from fastreg.core.arrays import Array, is_traced, namespace_of, to_host
+from fastreg.core.gradients import held_unless, is_recorded
 
 
 def differentiable(compute: Callable[[Any], Array]) -> Callable[[Any], Array]:
@@ -24,14 +25,14 @@ def differentiable(compute: Callable[[Any], Array]) -> Callable[[Any], Array]:
     def guarded(fit: Any) -> Array:
         with _full_precision(fit.coef):
             value = compute(fit)
-            if not (is_traced(value) or getattr(value, "requires_grad", False)):
+            if not is_recorded(value):
                 return value
             xp, (fields, *metadata) = namespace_of(value), fit.__reduce__()[1]
             finite = xp.isfinite(value)
             own_axes = tuple(range(len(fit.shape), value.ndim))
             live = xp.any(finite, axis=own_axes) if own_axes else finite
-            fields = {name: _held_unless(live, array) for name, array in fields.items()}
-            return _held_unless(finite, compute(type(fit)(fields, *metadata)))
+            fields = {name: held_unless(live, array) for name, array in fields.items()}
+            return held_unless(finite, compute(type(fit)(fields, *metadata)))
 
     return guarded
 
@@ -57,15 +58,6 @@ def on_host(compute: Callable[..., np.ndarray], *arrays: Array) -> Array:
 
     call.defvjp(lambda *values: (call(*values), None), refuse)
     return call(*arrays)
-
-
-def _held_unless(moves: Array, array: Array) -> Array:
-    """The same values, through which derivatives pass only where `moves`, on the leading axes."""
-    xp = namespace_of(array)
-    if not xp.isdtype(array.dtype, "real floating"):
-        return array
-    held = sys.modules["jax"].lax.stop_gradient(array) if is_jax_array(array) else array.detach()
-    return xp.where(moves[(..., *[None] * (array.ndim - moves.ndim))], array, held)
 
 
 def _full_precision(array: Array) -> AbstractContextManager[Any]:

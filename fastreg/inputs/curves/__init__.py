@@ -1,0 +1,1 @@
+"""A user's function, its predictors, its start and its bounds become what a curve fit needs."""

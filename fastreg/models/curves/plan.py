@@ -1,0 +1,32 @@
+"""The stages of a curve fit."""
+
+from functools import lru_cache
+
+from fastreg.core.curves import Curve
+from fastreg.core.derivative import UNKNOWNS, Derivative
+from fastreg.core.seams import Plan, Stage
+from fastreg.models.curves.derivative import Score, Statistics
+from fastreg.models.curves.report import Report, Resume
+from fastreg.models.curves.search import Begin, Search
+from fastreg.models.linear import LinearModel
+
+
+@lru_cache(maxsize=64)
+def curve_plan(model: LinearModel, curve: Curve, bounded: bool, limit: int) -> Plan:
+    """It is given "start", any "constants", and if `bounded`, "lower" and "upper"."""
+    settings = model, curve, bounded
+    search = Search(*settings, limit=limit)
+    stages = Stage((Begin(search),)), search.stage(), Stage((Report(*settings),))
+    results = ["status", "coef", "stderr", "factor", UNKNOWNS, "iterations"]
+    results += ["nobs", "residual_norm", "total_norm"]
+    results += ["at_bound"] * bounded + ["log_weight"] * (model.weight_type == "precision")
+    plan = Plan(stages, tuple(results), model.precision, len(curve.linear) + 1)
+    if not curve.is_exact:
+        return plan
+    wide = (
+        Stage((Resume(*settings),), "widen"),
+        Search(*settings, wide=True, limit=limit).stage(),
+        Stage((Report(*settings, wide=True),), "widen"),
+    )
+    derivative = Derivative((Statistics(*settings),), root=Score(*settings))
+    return plan._replace(stages=(*stages, *wide), derivative=derivative)
