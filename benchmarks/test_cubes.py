@@ -5,7 +5,9 @@ import os
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -13,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from dask.diagnostics import Profiler
 
 import fastreg as fr
+from fastreg.engines.threads import one_thread
 
 ROWS, SLOPES, CHUNK = 32, np.array([1.0, -2.0, 0.5, 3.0]), 100_000
 
@@ -91,14 +93,19 @@ def fit_generated(chunks):
         for i, shape in enumerate([(CHUNK, ROWS, len(SLOPES)), (CHUNK, ROWS)])
     )
     fr.ols(*draw(100, 0))  # loads the kernel, as the rate in memory is a warm one
-    threads, began = fr.get_num_threads(), time.perf_counter()
-    fit = fr.ols(X, y)
-    means = fit.coef.mean(axis=0), fit.stderr.mean(axis=0)
-    with Profiler() as profile:  # unfused, so that it can tell the fits from the drawing
-        mean, _ = dask.compute(*means, optimize_graph=False, num_workers=threads)
-    wall = time.perf_counter() - began
-    ours = [t for t in profile.results if t.key[0].startswith(("ols-", "coef-", "stderr-"))]
-    assert len(ours) == 3 * chunks
-    fitting = sum(task.end_time - task.start_time for task in ours) / threads
+    threads, spans, began = fr.get_num_threads(), [], time.perf_counter()
+
+    @contextmanager
+    def timed():  # every task of fastreg's runs inside `one_thread`
+        start = time.perf_counter()
+        with one_thread():
+            yield
+        spans.append(time.perf_counter() - start)
+
+    with mock.patch("fastreg.engines.dask.one_thread", timed):
+        fit = fr.ols(X, y)
+        mean, _ = dask.compute(fit.coef.mean(axis=0), fit.stderr.mean(axis=0), num_workers=threads)
+    wall, fitting = time.perf_counter() - began, sum(spans) / threads
+    assert len(spans) == 3 * chunks
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return mean, wall, fitting, 1024 * int(peak)
