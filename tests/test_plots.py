@@ -69,6 +69,36 @@ def test_fit_without_intervals_has_no_bands():
     assert legend_of(fr.plot_fit(fr.ridge(X, y, 1.0), X, y)) == ["fit"]
 
 
+@pytest.mark.parametrize("right", ["day", "np.exp(x)"])
+def test_fit_of_a_smoother(frame, right):
+    fit = fr.lowess(f"y ~ {right}", frame, by="g").group(AWKWARD[1])
+    ax, order = fr.plot_fit(fit, frame), np.argsort(fit.x)
+    assert_close(ax.lines[0].get_xydata(), np.c_[fit.x, fit.fitted][order])
+    assert_close(ax.collections[0].get_offsets().data, np.c_[fit.x, frame.y[1::2]])
+    assert legend_of(ax) == ["fit", "95% confidence"]
+    assert_close(fr.plot_residuals(fit)[1, 1].collections[0].get_offsets()[:, 0], range(1, 60, 2))
+
+
+def test_iterative_models(frame):
+    frame["label"] = np.where(np.sin(20 * frame.y) > 0, "yes", "no")
+    for fits, kind in [
+        (fr.logistic("label ~ x", frame, by="g"), {"kind": "deviance"}),
+        (fr.robust("y ~ x", frame, by="g"), {}),
+        (fr.curve_fit(lambda x, a, b: a + b * x, "y ~ x", frame, [0, 1], by="g"), {}),
+    ]:
+        fit, own = fits.group(AWKWARD[1]), frame[1::2]
+        curve = fr.plot_fit(fit, frame).lines[0].get_ydata()
+        assert_close(np.ptp(curve), np.ptp(fit.predict(own)))
+        shown = fr.plot_residuals(fit, frame)[0, 0].collections[0].get_offsets().data
+        assert_close(shown, np.c_[fit.predict(own), fit.residuals(own, **kind)])
+        assert_close(
+            fr.plot_coef(fits, fits.names[1]).lines[0].get_xdata(), np.sort(fits.coef[:, 1])
+        )
+    labels = frame.label.to_numpy()
+    ax = fr.plot_fit(fr.logistic(frame.x.to_numpy(), labels), frame.x.to_numpy(), labels)
+    assert_close(ax.collections[0].get_offsets()[:, 1], labels == "yes")
+
+
 def test_residual_panels(frame):
     frame.loc[3, "y"], frame.loc[41, "y"] = np.nan, 30
     rows = fr.influence("y ~ x", frame, by="g").group(AWKWARD[1])
@@ -126,7 +156,10 @@ def test_bad_calls(frame):
         (lambda: fr.plot_fit(fit, X, y), r"select with fit\[i\]"),
         (lambda: fr.plot_fit(fit[0], X[0], y[0]), "one variable, not 2"),
         (lambda: fr.plot_fit(fr.ols("y ~ g", frame), frame), "'g' is a factor"),
-        (lambda: fr.plot_residuals(fit[0]), r"influence\(X, y\), not LinearFit"),
+        (lambda: fr.plot_residuals(fit[0]), "needs the X"),
+        (lambda: fr.plot_residuals(X), "influence, or a model"),
+        (lambda: fr.plot_residuals(fit[0], X[0], y[0], offset=1), "no use for offset"),
+        (lambda: fr.plot_coef(fr.lowess(X[..., 0], y)), "a smoother has none"),
         (lambda: fr.plot_residuals(fr.influence(X, y)[0], ax=[None]), "four axes"),
         (lambda: fr.plot_coef(fit), "term must be one of 'Intercept', 'x1', 'x2'"),
         (lambda: fr.plot_coef(fit[0], "x1"), "along one axis"),

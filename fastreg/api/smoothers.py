@@ -189,7 +189,7 @@ def _smooth(
     if at is None and layout.runs is not None and layout.by_label is not None:
         owner = spread_over_rows(layout.runs, np.argsort(layout.by_label))
     about = describe(problem, model_of(options, problem.precision), one_predictor=True)
-    method = method._replace(predictor=about.names[0])
+    method = method._replace(predictor=about.names[0], points="row" if at is None else "point")
     return SmoothFit(fields, about._replace(terms=(), model=method), RowIndex(owner))
 
 

@@ -107,7 +107,9 @@ class RowFit(Fit):
         place[self._groups] = np.arange(len(self._groups))
         return place[self._rows.group]
 
-    def _row_table(self, columns: Mapping[str, np.ndarray], backend: str | None) -> Any:
+    def _row_table(
+        self, columns: Mapping[str, np.ndarray], backend: str | None, title: str = "row"
+    ) -> Any:
         """A line for each row of each fit, from columns of one shape."""
         shape, labels = next(iter(columns.values())).shape, []
         for old in self._about.labels:
@@ -120,6 +122,6 @@ class RowFit(Fit):
                 index = index if self._axis is None else np.squeeze(index, self._axis)
                 index = index[..., None]
             labels.append(Labels(old.kind, old.keys, index))
-        labels.append(Labels("row", (Key("row", self._numbers),), np.arange(shape[-1])))
+        labels.append(Labels("row", (Key(title, self._numbers),), np.arange(shape[-1])))
         about = self._about._replace(labels=tuple(labels))
         return tidy(about, shape, {name: a[..., None] for name, a in columns.items()}, backend)

@@ -37,7 +37,9 @@ def to_dataset(fit: Any, kind: type, wanted: Sequence[str] | None) -> Any:
     dims, variables = batch_dims(about, fit.shape), {}
     for name, value in _arrays(fit, kind, wanted).items():
         leading = [dims[axis] for axis in axes_of(value, about, fit.shape)]
-        own = _OWN_DIMS.get(name, (_ROW,))[: value.ndim - len(leading)]
+        # A smoother has no terms, and its values may be at new points.
+        own = _OWN_DIMS.get(name, (_ROW,)) if about.terms else (about.model.points,)
+        own = own[: value.ndim - len(leading)]
         # A copy, since results are read-only and Datasets are often changed in place.
         values = value if is_chunked(value) else np.array(to_host(value))
         variables[name] = xr.Variable(
@@ -129,6 +131,7 @@ def _arrays(fit: Any, kind: type, wanted: Sequence[str] | None) -> dict[str, Arr
     names = [wanted] if isinstance(wanted, str) else wanted
     if names is None:
         names = [name for name in offered if name not in _ON_REQUEST]
+        names = [name for name in names if name != "coef" or fit._about.terms]
     limits = fit.conf_int() if set(names) & set(_LIMITS) & set(offered) else None
     arrays = {}
     for name in names:

@@ -24,6 +24,7 @@ class Method(NamedTuple):
     detail: str
     setting: str | None = None  # the name of its smoothing parameter, if each fit has its own
     predictor: str = "x"
+    points: str = "row"  # or "point", for new ones
 
 
 class SmoothFit(RowFit):
@@ -51,7 +52,7 @@ class SmoothFit(RowFit):
     @property
     def resid(self) -> Array:
         """`y - fitted`, unweighted."""
-        if ROW + "resid" not in self._fields:
+        if self._method.points != "row":
             raise AttributeError("this smooth is at new points; for resid, leave at= out")
         return self._fields[ROW + "resid"][..., 0]
 
@@ -118,7 +119,7 @@ class SmoothFit(RowFit):
         columns, limits = {n: to_host(getattr(self, n)) for n in measures}, self.conf_int(level)
         columns |= {"conf_low": limits[..., 0], "conf_high": limits[..., 1]}
         name = self._method.predictor + "_x" * (self._method.predictor in columns)
-        return self._row_table({name: self._points} | columns, backend)
+        return self._row_table({name: self._points} | columns, backend, self._method.points)
 
     def summary(self) -> Summary:
         """A report on one fit, or an overview of many."""

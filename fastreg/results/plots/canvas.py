@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.core.extras import require
+from fastreg.inputs import series
+from fastreg.inputs.keys import as_keys
 from fastreg.inputs.labels import Labels
+from fastreg.inputs.tables import Table
 from fastreg.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -58,6 +61,17 @@ def common_keys(fit: Fit) -> str:
     """The group or the response that all these fits have."""
     common = [a for a in fit._about.labels if a.index.size == 1 and a.kind != "row"]
     return ", ".join(key_text(labels, labels.index.item()) for labels in common)
+
+
+def own_rows(fit: Fit, X: Any) -> Any:
+    """An index of one fit's rows: in a frame with the columns of `by`, those of its group."""
+    source, groups = fit._about.source, fit._about.labels_of("group")
+    if groups is None or source is None or not source.keys or not series.is_frame(X):
+        return slice(None)
+    table = Table("X", X)
+    if not set(source.keys) <= set(table.names):
+        return slice(None)
+    return groups.locate(as_keys(list(table.read(source.keys).values()))) == groups.index
 
 
 def check_result(caller: str, fit: Any, attribute: str, source: str, axes: int) -> None:

@@ -33,6 +33,8 @@ def plot_coef(
         ax: The axes to draw on and return. By default, those of a new figure.
     """
     canvas.check_result("plot_coef", fit, "conf_int", "a model with intervals, such as ols", axes=1)
+    if not fit.names:
+        raise TypeError("plot_coef needs coefficients, and a smoother has none; try plot_fit")
     if term is None and len(fit.names) <= 1 + fit._about.design.intercept:
         term = fit.names[-1]
     check_choice("term", term, fit.names)
