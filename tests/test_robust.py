@@ -151,6 +151,13 @@ def test_a_scale_of_zero(loss, line):
     assert "scale is zero" in fit[1].summary()
 
 
+def test_a_small_level_recovers_from_an_outlier_that_hid_all_its_rows():
+    (X,), (y,) = contaminated(fits=1)
+    X = np.column_stack([X, np.arange(40) < 3])
+    mild, gross = (fr.robust(X, y + shift * (np.arange(40) == 0), "bisquare") for shift in (9, 1e3))
+    assert_close(gross.coef, mild.coef, rtol=1e-8)
+
+
 def test_as_many_rows_as_coefficients():
     fit = fr.robust([0, 1], [1, 3])
     assert (fit.status, *fit.coef) == (Status.OK, 1, 2)

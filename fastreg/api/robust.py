@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from typing import Any, Literal, Unpack
 
+from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import absent_levels, unanchored
 from fastreg.api.settings import describe, linear_model
@@ -21,6 +22,7 @@ from fastreg.models.robust.plan import robust_plan
 from fastreg.results.robust import RobustFit
 
 
+@over_cubes
 def robust(
     X: Any,
     y: Any,

@@ -45,7 +45,7 @@ class _Start(Solve):
         nobs = fields["nobs"]
         position, can_move = _from_least_squares(xp, fields, nobs)
         loop = begin(xp, can_move & ~fields["widen"], nobs) | resting(xp, fields["coef"])
-        return {**fields, **position, **loop, WIDE: xp.zeros_like(can_move, dtype=xp.bool)}
+        return {**fields, **position, **loop}
 
 
 @dataclass(frozen=True)
