@@ -112,6 +112,13 @@ def test_extreme_units(unit):
     assert_allclose(in_parts(X * unit, y * unit).ols().tvalue, fr.ols(X, y).tvalue, rtol=1e-9)
 
 
+def test_first_row_of_no_weight_far_from_the_rest():
+    X, y = sample(shape=())
+    X[0], weights = 1e15, np.array([1e-60, *[1] * 39])
+    coef, _ = exact_fit(np.column_stack([np.ones(40), X]), y, weights)
+    assert_allclose(fr.moments(X, y, weights=weights).ols().coef, coef, rtol=1e-12)
+
+
 def test_exact_fit_stays_exact():
     X = np.random.default_rng(0).integers(0, 99, (40, 2)) + 1e6
     fit = in_parts(X, 3 * X[:, 0] - 1).ols()

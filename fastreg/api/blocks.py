@@ -5,21 +5,17 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from fastreg.api.streams import NEED_ROWS, Moments, moments
+from fastreg.api.merging import OF_MOMENTS, fit_total, needs_only_moments, reduce_part
 from fastreg.engines import dask
 from fastreg.engines.dask import Operand, Operands
 from fastreg.inputs.blocks import Blocks, read_blocks
 from fastreg.inputs.cubes import Cube
-from fastreg.inputs.options import LinearOptions, Options
 from fastreg.inputs.roles import ROWS, is_windowed
 from fastreg.results.fit import Fit
 from fastreg.results.lazy import LazyFit
 
 _MOST_JOINED = 1 << 27  # values of one fit, which take 1 GiB
 _SAMPLE_ROWS = 64
-_OF_MOMENTS = {"X", "x", "y", "degree", *LinearOptions.__annotations__}
 
 
 def fit_blocks(model: Callable[..., Fit], arguments: Mapping[str, Any], cube: Cube | None) -> Any:
@@ -31,7 +27,7 @@ def fit_blocks(model: Callable[..., Fit], arguments: Mapping[str, Any], cube: Cu
         )
     call = read_blocks({**arguments, "progress": False})
     is_cut = any(operand.is_cut_along(ROWS) for operand in call.operands.values())
-    merges = is_cut and _needs_only_moments(model, call.fixed)
+    merges = is_cut and needs_only_moments(model, call.fixed)
     if is_cut and not merges:
         _check_rows_can_be_joined(model, call)
     whole = {axis for operand in call.operands.values() for axis in operand.axes}
@@ -54,16 +50,6 @@ def fit_blocks(model: Callable[..., Fit], arguments: Mapping[str, Any], cube: Cu
     if hasattr(sample, "_joined"):
         return dask.gathered(partial(_join, cube), blocks)
     return LazyFit(blocks, sample, (sample if cube is None else sample._in_cube(cube))._about)
-
-
-def _needs_only_moments(model: Callable[..., Fit], fixed: Mapping[str, Any]) -> bool:
-    return hasattr(Moments, model.__name__) and all(
-        _is_default(name, fixed[name]) for name in NEED_ROWS if name in fixed
-    )
-
-
-def _is_default(option: str, value: Any) -> bool:
-    return not np.ndim(value) and value == getattr(Options, option)
 
 
 def _check_rows_can_be_joined(model: Callable[..., Fit], call: Blocks) -> None:
@@ -100,24 +86,16 @@ def _axes(call: Blocks, sample: Fit) -> tuple[Hashable, ...]:
 
 
 def _merged(model: str, call: Blocks, chunks: dask.Chunks, axes: Sequence[Hashable]) -> Any:
-    rows: Operands = {name: a for name, a in call.operands.items() if name in _OF_MOMENTS}
-    options = {n: a for n, a in call.fixed.items() if n in _OF_MOMENTS and n not in NEED_ROWS}
+    rows: Operands = {name: a for name, a in call.operands.items() if name in OF_MOMENTS}
+    options = {n: a for n, a in call.fixed.items() if n in OF_MOMENTS}
     batch = [axis for axis in call.batch if any(a.sizes.get(axis, 1) != 1 for a in rows.values())]
-    parts = dask.over_blocks(partial(_reduce, **options), rows, chunks, (*batch, ROWS), "moments")
+    parts = dask.over_blocks(
+        partial(reduce_part, **options), rows, chunks, (*batch, ROWS), "moments"
+    )
     others = {name: a for name, a in call.operands.items() if name not in rows}
     others["total"] = Operand(dask.summed(parts), tuple(batch))
-    settings = {name: value for name, value in call.fixed.items() if name not in _OF_MOMENTS}
-    return dask.over_blocks(partial(_solve, model, **settings), others, chunks, axes, model)
-
-
-def _reduce(**arguments: Any) -> Moments:
-    if "x" in arguments:
-        return moments(arguments.pop("x"), **{"degree": 1, **arguments})
-    return moments(**arguments)
-
-
-def _solve(model: str, total: Moments, **settings: Any) -> Fit:
-    return getattr(total, model)(**settings, progress=False)
+    settings = {name: value for name, value in call.fixed.items() if name not in OF_MOMENTS}
+    return dask.over_blocks(partial(fit_total, model, **settings), others, chunks, axes, model)
 
 
 def _move(owners: Sequence[str], fit: Fit, starts: Sequence[int]) -> Fit:

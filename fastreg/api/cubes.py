@@ -1,11 +1,12 @@
-"""Give any model xarray objects and Dask arrays."""
+"""Give any model xarray objects, and Dask arrays and data frames."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from fastreg.inputs.cubes import Naming, read_cubes
-from fastreg.inputs.roles import by_name, has_cubes, is_chunked, is_labelled
+from fastreg.inputs.roles import by_name, has_cubes, is_chunked, is_labelled, is_partitioned
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
@@ -16,6 +17,12 @@ def over_cubes(model: Model) -> Model:
 
     @wraps(model)
     def public(*args: Any, **keywords: Any) -> Any:
+        if "dask.dataframe" in sys.modules and any(
+            map(is_partitioned, (*args, *keywords.values()))
+        ):
+            from fastreg.api.partitions import fit_partitions
+
+            return fit_partitions(public, by_name(model, args, keywords))
         names_dims = "dim" in keywords or "term_dim" in keywords
         if not names_dims and not has_cubes((*args, *keywords.values())):
             return model(*args, **keywords)

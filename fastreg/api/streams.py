@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from fastreg.api import linear, parts
+from fastreg.api.cubes import over_cubes
 from fastreg.core.arrays import Array, namespace_of
 from fastreg.core.seams import State
 from fastreg.inputs import formulas
@@ -34,6 +35,7 @@ class FitOptions(TypedDict, total=False):
     progress: bool | None
 
 
+@over_cubes
 def moments(
     X: Any, y: Any, *, degree: int | None = None, **options: Unpack[LinearOptions]
 ) -> Moments:
@@ -51,7 +53,7 @@ def moments(
     parsed = parse_options("moments", options, without=NEED_ROWS)
     if isinstance(X, str):
         require_rowwise(X)
-        X = formulas.CodedFormula.of(X, _expansion)
+        X = formulas.OnPart(X)
     one_predictor, powers = degree is not None, 1 if degree is None else linear.as_degree(degree)
     problem = prepare(X, y, parsed, one_predictor=one_predictor)
     if one_predictor and problem.rows.widths["x"] != 1:
@@ -71,6 +73,10 @@ class Moments:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Moments, tuple(self._parts)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers go by this to decide what to keep in memory."""
+        return sum(array.nbytes for array in self._parts.fields.values())
 
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
@@ -170,9 +176,3 @@ class Moments:
 
 
 _FIT_OPTIONS = FitOptions.__annotations__
-
-
-def _expansion(side: formulas.Side) -> Any:
-    from fastreg.inputs.expansion import Expansion  # it loads pandas
-
-    return Expansion(side)

@@ -45,6 +45,7 @@ class Expansion(Coding):
         super().__init__(side)
         self.factors: frozenset[str] = frozenset()  # the qualitative ones
         self.columns: tuple[Column, ...] = ()
+        self.rows = np.empty(0, np.int64)  # of the witnesses, in the part that it learnt from
         self._witnesses: dict[str, Key] = {}
         self._witnessed: list[Any] = []  # what each of those rows is there for
 
@@ -132,9 +133,9 @@ class Expansion(Coding):
             check_width(name, len(first))
             blocks[name] = {levels[code]: codes == code for code in first}
             chosen |= {(name, levels[code]): rows[at] for at, code in first.items()}
-        picks = np.array([*chosen.values()], np.int64)
+        self.rows = np.array([*chosen.values()], np.int64)
         self.factors, self._witnessed = frozenset(labelled), list(chosen)
-        self._witnesses = {name: Key(name, columns[name][picks]) for name in self._side.variables}
+        self._witnesses = {n: Key(n, columns[n][self.rows]) for n in self._side.variables}
         return blocks, missing
 
     def _contrast(self, names: tuple[str, ...], scoped: Any, contrasts: dict[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -37,16 +36,8 @@ class Side(NamedTuple):
         return Side(tuple(term for term in self.terms if not _is_constant(term)))
 
 
-class CodedFormula(str):
-    """A formula on a part of a table, which must not code its predictors from that part alone."""
-
-    coder: Callable[[Side], Any]  # stands in for `Coding`
-
-    @classmethod
-    def of(cls, formula: str, coder: Callable[[Side], Any]) -> CodedFormula:
-        coded = cls(formula)
-        coded.coder = coder
-        return coded
+class OnPart(str):
+    """A formula on a part of a table, whose other parts may bring other levels."""
 
 
 @lru_cache(maxsize=128)

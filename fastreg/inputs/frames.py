@@ -63,7 +63,7 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
     table = Table("with a formula, the second argument", y) if is_formula else Table("X", X)
     named = {option: column_names(getattr(options, option)) for option in COLUMN_OPTIONS}
     extras = [name for names in named.values() for name in names]
-    y_names = _response_names(options, y)
+    y_names = response_names(options.responses, y)
     taken = {*extras, *y_names}
     x_names = [name for name in table.names if name not in taken]
     left = right = None
@@ -89,8 +89,8 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
         has_axis = options.responses is not None or not y_names or len(labels) > 1
         y = response_matrix(values, has_axis=has_axis)
     usable = partial(_usable_rows, y, options.weights)
-    coder = X.coder if isinstance(X, formulas.CodedFormula) else None
-    predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable, coder)
+    in_parts = isinstance(X, formulas.OnPart)
+    predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable, in_parts)
 
     dates = tuple(str(name) for name in x_names if series.is_time(columns[name]))
     library = next(iter(columns.values())).implementation.value
@@ -137,11 +137,11 @@ def column_names(value: Any) -> list[str]:
     return names if is_name else []
 
 
-def _response_names(options: Options, y: Any) -> list[Any]:
+def response_names(responses: Any, y: Any) -> list[Any]:
     """The response columns that the call names outside a formula."""
-    if options.responses is None:
+    if responses is None:
         return [y] if isinstance(y, str) else []
-    names = [options.responses] if isinstance(options.responses, str) else list(options.responses)
+    names = [responses] if isinstance(responses, str) else list(responses)
     if not names or len(set(names)) < len(names):
         raise ValueError("responses must name at least one column, and each only once")
     return names
@@ -181,14 +181,15 @@ def _learn(
     columns: Columns,
     intercept: bool = False,
     usable: Callable[[], Any] = lambda: True,
-    coder: Callable[[formulas.Side], Coding] | None = None,
+    in_parts: bool = False,
 ) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
     if side is None or (side.is_plain and all(series.is_number(columns[name]) for name in names)):
         terms = plain_terms(tuple(map(str, names)), intercept=intercept)
         return Recipe(tuple(names)), plain_predictors(columns, names), terms
     from fastreg.inputs.coding import Coding
+    from fastreg.inputs.expansion import Expansion
 
-    coding = (coder or Coding)(side)
+    coding = Expansion(side) if in_parts else Coding(side)
     predictors = coding.learn(columns, usable())
     return Recipe(tuple(names), coding), predictors, coding.terms
 

@@ -47,6 +47,11 @@ def is_chunked(value: Any) -> bool:
     return dask is not None and isinstance(value, dask.Array)
 
 
+def is_partitioned(value: Any) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(value, dask.DataFrame | dask.Series)
+
+
 def has_cubes(values: Iterable[Any]) -> bool:
     """Whether any of them is an xarray object or a Dask array."""
     if "xarray" not in sys.modules and "dask.array" not in sys.modules:

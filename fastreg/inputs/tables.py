@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.inputs import series
 from fastreg.inputs.libraries import NUMPY
+from fastreg.inputs.roles import is_partitioned
 from fastreg.inputs.terms import Predictors
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ class Table:
     def __init__(self, argument: str, frame: Any) -> None:
         import narwhals as nw
 
+        self._partitioned = None
+        if is_partitioned(frame):  # narwhals has deprecated its support for Dask
+            self._partitioned = frame if series.is_frame(frame) else frame.to_frame()
+            frame = self._partitioned._meta
         if series.is_series(frame):
             column = series.as_series(frame)
             frame = column.alias("x" if column.name in (None, "") else column.name).to_frame()
@@ -58,6 +63,8 @@ class Table:
                 raise ValueError(f"the frame has no column {name!r}; {hint}")
         names = names or self.names[:1]  # for the number of rows
         frame = self._frame.select(names).collect() if self._is_lazy else self._frame
+        if self._partitioned is not None:
+            return Table("X", self._partitioned[[known[n] for n in names]].compute()).read(names)
         return {name: frame.get_column(known[name]) for name in names}
 
 
