@@ -1,5 +1,7 @@
 """From a checked problem to the settings of a model, of its run, and of its result."""
 
+from dataclasses import replace
+
 from fastreg import engines
 from fastreg.core.arrays import Array
 from fastreg.core.design import Design
@@ -17,7 +19,8 @@ def linear_model(problem: Problem, degree: int = 1) -> LinearModel:
         raise ValueError("there is nothing to fit: no predictors, and no intercept")
     if options.lags and options.lags >= length:
         raise ValueError(f"lags must be less than the {length} rows, not {options.lags}")
-    return model_of(options, problem.precision, degree)
+    model = model_of(options, problem.precision, degree)
+    return replace(model, clusters_in_order=True) if problem.layout.by_cluster else model
 
 
 def model_of(options: Options, precision: Precision, degree: int = 1) -> LinearModel:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,8 +39,9 @@ class Step:
     as well as on arrays.
     """
 
-    whole_fit: ClassVar[bool] = False
-    """Whether `row` combines rows, and so needs all of a fit's rows at once, as arrays."""
+    whole_fit: ClassVar[bool | Literal["in order"]] = False
+    """Whether `row` combines rows, and so needs all of a fit's rows at once: as arrays, or just
+    `IN_ORDER` (see core/recurrence.py)."""
 
     slides: ClassVar[bool] = False
     """Whether windows that overlap may share its sums, so that their length costs nothing.

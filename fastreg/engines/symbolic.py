@@ -72,6 +72,7 @@ class SymbolicNamespace:
     expm1, log1p = staticmethod(_method("expm1")), staticmethod(_method("log1p"))
     sin, cos = staticmethod(_method("sin")), staticmethod(_method("cos"))
     atan, floor = staticmethod(_method("atan")), staticmethod(_method("floor"))
+    carried = staticmethod(_method("carried"))
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

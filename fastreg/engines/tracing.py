@@ -86,6 +86,11 @@ class RowTrace:
         return summed.union(self.median.columns) if self.median else summed
 
     @property
+    def carried(self) -> list[Symbol]:
+        """The registers that pass from row to row."""
+        return [symbol for symbol in schedule(self.factors) if symbol.op == "carried"]
+
+    @property
     def anchor_size(self) -> int:
         return len(self.candidate[1:])
 
@@ -172,7 +177,7 @@ def multiply_add(total: Number, left: Number, right: Number) -> Number:
 def trace_rows(signature: Signature) -> RowTrace | None:
     """None if the step must see its rows as arrays."""
     step = signature.step
-    if step.whole_fit:
+    if step.whole_fit is True:
         return None
     xp = SymbolicNamespace(Graph(_MAX_ROW_SYMBOLS))
     trace = RowTrace()

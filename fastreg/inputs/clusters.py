@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.arrays import Array, float_type
+from fastreg.core.arrays import Array, float_type, is_traced, to_host
+from fastreg.core.seams import Rows
 from fastreg.inputs import series
 from fastreg.inputs.keys import Key, number_rows
-from fastreg.inputs.libraries import Library, is_on_host
+from fastreg.inputs.libraries import NUMPY, Library, is_on_host
 
 
 def cluster_codes(labels: Any, library: Library) -> Array:
@@ -23,6 +24,17 @@ def cluster_codes(labels: Any, library: Library) -> Array:
         shape, labels = labels.shape, labels.ravel()
     codes, (distinct,) = number_rows([Key.of("cluster", labels)])
     return np.where(distinct.is_null()[codes], np.nan, codes).reshape(shape)
+
+
+def labels_on_host(labels: Any, rows: Rows) -> np.ndarray | None:
+    """The codes (..., rows) of any labels, unless they are traced or would have to leave a GPU."""
+    if labels is None or is_traced(labels):
+        return None
+    if isinstance(codes := rows.columns["cluster"][0], np.ndarray):
+        return codes[..., 0]
+    if is_on_host(labels):
+        return np.asarray(cluster_codes(labels, NUMPY))
+    return to_host(labels) if "cpu" in str(labels.device).lower() else None
 
 
 def _fits_float64(labels: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.core.seams import Ranges
 from fastreg.inputs import series
-from fastreg.inputs.keys import Key, as_keys, find_groups, spread_over_rows
+from fastreg.inputs.keys import Key, as_keys, find_groups, number_rows, spread_over_rows
 
 
 class Layout(NamedTuple):
@@ -15,6 +15,7 @@ class Layout(NamedTuple):
     keys: tuple[Key, ...] = ()
     time: Key | None = None
     untimed: np.ndarray | None = None  # rows whose time is missing, if any
+    by_cluster: bool = False  # whether the runs keep the rows of each cluster together
 
 
 def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
@@ -40,6 +41,21 @@ def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
     return layout._replace(runs=_in_time_order(layout.runs, times.values)) if ordered else layout
 
 
+def with_clusters_together(layout: Layout, labels: np.ndarray) -> Layout:
+    """For labels (..., rows) that are numbers. Only those that all fits share can be sorted by."""
+    from fastreg.engines.cpu.grouping import group_rows
+
+    runs = layout.runs
+    if labels.size != labels.shape[-1]:
+        is_sorted = runs is None and bool(np.all(labels[..., 1:] >= labels[..., :-1]))
+        return layout._replace(by_cluster=is_sorted)
+    if labels.size and not _is_ascending(runs, labels := labels.ravel()):
+        codes, _ = number_rows([Key.of("cluster", labels)])
+        if (order := group_rows(codes).order) is not None:
+            runs = _reordered(runs, order)
+    return layout._replace(runs=runs, by_cluster=True)
+
+
 def set_aside(runs: Ranges | None, rows: np.ndarray) -> Ranges:
     """Move the marked rows out of their runs, into a last one of their own."""
     runs = runs or _single_run(len(rows))
@@ -53,19 +69,27 @@ def set_aside(runs: Ranges | None, rows: np.ndarray) -> Ranges:
 
 
 def _in_time_order(runs: Ranges | None, times: np.ndarray) -> Ranges | None:
-    from fastreg.engines.cpu.grouping import group_rows
+    return (
+        runs if _is_ascending(runs, times) else _reordered(runs, np.argsort(times, kind="stable"))
+    )
 
-    listed = times if runs is None or runs.order is None else times[runs.order]
+
+def _is_ascending(runs: Ranges | None, values: np.ndarray) -> bool:
+    listed = values if runs is None or runs.order is None else values[runs.order]
     steps_back = ~(listed[1:] >= listed[:-1])
     if runs is not None:
         steps_back[runs.start[1:] - 1] = False
-    if not steps_back.any():
-        return runs
-    by_time = np.argsort(times, kind="stable")
+    return not steps_back.any()
+
+
+def _reordered(runs: Ranges | None, order: np.ndarray) -> Ranges:
+    """The same runs, each with its rows as they come in `order`."""
+    from fastreg.engines.cpu.grouping import group_rows
+
     if runs is None:
-        return _single_run(len(times))._replace(order=by_time)
-    within = group_rows(spread_over_rows(runs, np.arange(len(runs.start)))[by_time]).order
-    return runs._replace(order=by_time if within is None else by_time[within])
+        return _single_run(len(order))._replace(order=order)
+    within = group_rows(spread_over_rows(runs, np.arange(len(runs.start)))[order]).order
+    return runs._replace(order=order if within is None else order[within])
 
 
 def _single_run(rows: int) -> Ranges:

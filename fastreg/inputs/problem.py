@@ -11,10 +11,11 @@ from fastreg.core.seams import Ranges, Rows, State
 from fastreg.core.status import Status
 from fastreg.inputs import series
 from fastreg.inputs.arrays import line_up
+from fastreg.inputs.clusters import labels_on_host
 from fastreg.inputs.frames import Source, check_alignment, read_call, responses_of
 from fastreg.inputs.keys import Key, spread_over_rows
 from fastreg.inputs.labels import Labels
-from fastreg.inputs.layout import Layout, find_layout, set_aside
+from fastreg.inputs.layout import Layout, find_layout, set_aside, with_clusters_together
 from fastreg.inputs.libraries import Library
 from fastreg.inputs.options import COLUMN_OPTIONS, Options
 from fastreg.inputs.terms import Baseline, Term, plain_terms
@@ -129,7 +130,7 @@ def prepare(
         problem = Problem(library, rows, precision, options, terms, dates=dates)
     return (
         problem
-        if options.by is None and options.time is None
+        if options.by is None and options.time is None and options.cluster is None
         else _laid_out(problem, ordered=ordered)
     )
 
@@ -164,4 +165,6 @@ def _laid_out(problem: Problem, *, ordered: bool) -> Problem:
         gaps = np.where(layout.untimed, np.float32(np.nan), np.float32(0))
         gaps = problem.library.numbers("time", gaps.reshape(*[1] * len(rows.batch_shape), -1, 1))
         rows = Rows({**rows.columns, "time": (gaps,)})
+    if not ordered and (labels := labels_on_host(options.cluster, rows)) is not None:
+        layout = with_clusters_together(layout, labels)
     return problem._replace(rows=rows, layout=layout)

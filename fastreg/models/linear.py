@@ -24,6 +24,7 @@ class LinearModel:
     min_rows: int = 0
     cov_type: str = "classical"
     lags: int = 0
+    clusters_in_order: bool = False  # whether the rows of each cluster follow one another
     carries_exact_rss: bool = False
     """Adds a field "exact_rss" of zeros, to carry the derivatives that an RSS of zero cannot take
     from its square root."""

@@ -18,7 +18,7 @@ from fastreg.core.arrays import (
     squared_norm,
 )
 from fastreg.core.least_squares import raw_spread, residual_df
-from fastreg.core.pooling import cluster_sums, moving_sums
+from fastreg.core.recurrence import IN_ORDER, carried, last_used
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack
@@ -31,8 +31,8 @@ from fastreg.models.solved import Solved
 def sandwich_steps(model: LinearModel, *, wide: bool) -> tuple[Step, ...]:
     if not model.is_robust:
         return ()
-    pooled = model.cov_type in ("HAC", "cluster")
-    return (PooledSandwich(model, wide) if pooled else Sandwich(model, wide),)
+    kind = {"HAC": LaggedSandwich, "cluster": ClusterSandwich}.get(model.cov_type, Sandwich)
+    return (kind(model, wide),)
 
 
 def sandwich_results(model: LinearModel) -> list[str]:
@@ -70,9 +70,9 @@ class Sandwich(Step):
         basis = rounded(basis)
         targets = seen.weighted(join(xp, [seen.one(xp), rounded(y) * unit]))
         terms["effects"] = Products(targets, basis)
-        return terms | self.meat(xp, data, seen, basis * residual)
+        return terms | self.terms(xp, data, seen, basis * residual)
 
-    def meat(
+    def terms(
         self, xp: Namespace, data: Data, seen: Observations, scores: Array
     ) -> dict[str, Array | Products]:
         weighted = seen.weighted(scores)
@@ -80,11 +80,14 @@ class Sandwich(Step):
         other = scores if self.model.weight_type == "frequency" else weighted
         return {"meat": Products(weighted, other, symmetric=True)}
 
+    def meat(self, xp: Namespace, sums: State) -> Array:
+        return sums["meat"]
+
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         model, xp = self.model, WideNamespace(xp)
         solved = Solved.recall(xp, state, wide=self.wide)
         nobs, df = solved.nobs, residual_df(xp, solved.factor, solved.nobs)
-        meat, fields = sums["meat"], {}
+        meat, fields = self.meat(xp, sums), {}
         if model.cov_type == "HC1":
             meat = meat * (nobs / df)[..., None, None]
         elif model.cov_type == "cluster":
@@ -102,20 +105,46 @@ class Sandwich(Step):
 
 
 @dataclass(frozen=True)
-class PooledSandwich(Sandwich):
-    """HAC and cluster errors: the scores of dependent rows are added up first."""
+class LaggedSandwich(Sandwich):
+    """HAC errors: each score also meets the earlier ones, at Bartlett's weights."""
 
-    whole_fit = True
+    whole_fit = IN_ORDER
 
-    def meat(
+    def terms(
         self, xp: Namespace, data: Data, seen: Observations, scores: Array
     ) -> dict[str, Array | Products]:
-        scores = seen.weighted(scores)
-        if self.model.cov_type == "HAC":
-            # Bartlett's weight for a lag is the share of moving windows that hold both rows.
-            pooled = moving_sums(xp, scores, self.model.lags + 1)
-            return {"meat": Products(pooled / (self.model.lags + 1), pooled, symmetric=True)}
-        pooled = cluster_sums(xp, join(xp, [scores, seen.one(xp)]), data["cluster"])
-        scores, used = pooled[..., :-1], pooled[..., -1:] > 0.5
-        meat = Products(scores, scores, symmetric=True)
-        return {"meat": meat, "clusters": indicator(xp, used, scores)}
+        scores, lags = seen.weighted(scores), self.model.lags
+        earlier = xp.zeros_like(scores)
+        for steps in range(1, lags + 1):  # the longest lag first, which has the least weight
+            earlier = carried(xp, earlier + scores * (2.0 * steps / (lags + 1)))
+        return {"meat": Products(scores, scores + earlier)}
+
+    def meat(self, xp: Namespace, sums: State) -> Array:
+        return 0.5 * (sums["meat"] + sums["meat"].mT)
+
+
+@dataclass(frozen=True)
+class ClusterSandwich(Sandwich):
+    """Cluster errors: scores add up along a cluster, whose sum counts when the next one begins."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(whole_fit=IN_ORDER if self.model.clusters_in_order else True)
+
+    def terms(
+        self, xp: Namespace, data: Data, seen: Observations, scores: Array
+    ) -> dict[str, Array | Products]:
+        rows = join(xp, [seen.one(xp), data["cluster"], seen.weighted(scores)])
+        if not self.model.clusters_in_order:
+            order = xp.broadcast_to(xp.argsort(data["cluster"], axis=-2), rows.shape)
+            rows = xp.take_along_axis(rows, order, axis=-2)
+        used, marks, scores = rows[..., :1] > 0.0, rows[..., :2], rows[..., 2:]
+        begins = used & xp.any(last_used(xp, marks, used) != marks, axis=-1)[..., None]
+        ended = xp.where(begins, carried(xp, scores, ~begins), 0.0)
+        return {
+            "meat": Products(ended, ended, symmetric=True),
+            "last": scores - ended,
+            "clusters": indicator(xp, begins, scores),
+        }
+
+    def meat(self, xp: Namespace, sums: State) -> Array:
+        return sums["meat"] + sums["last"][..., :, None] * sums["last"][..., None, :]

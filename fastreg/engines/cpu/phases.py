@@ -21,7 +21,7 @@ class Phases:
         pending = [s for s in schedule(outputs) if s in at_hand] + schedule(outputs, at_hand)
         for symbol in pending:
             earlier = [self._of[arg] for arg in symbol.args if arg in self._of]
-            if symbol in at_hand or _is_read(symbol):
+            if symbol in at_hand or _is_read(symbol) or (symbol.op == "carried" and not earlier):
                 self._of[symbol] = 0
             elif earlier:
                 latest = max(earlier)

@@ -53,7 +53,17 @@ class Row:
         self.known: dict[Symbol, str] = {}
 
     def __call__(self, symbols: Sequence[Symbol]) -> list[str]:
+        for register in [s for s in schedule(symbols, self.known) if s.op == "carried"]:
+            self._carry(register)
         return self._p.evaluate(symbols, self._fetch, self.known)
+
+    def _carry(self, register: Symbol) -> None:
+        p, slot = self._p, self._scratch.registers[register]
+        value, keeps = p.evaluate(register.args, self._fetch, self.known)
+        held = self.known[register] = p.load(slot)
+        if register.args[1].value is not False:
+            value = p.apply("add", p.apply("where", keeps, held, p.number(0.0)), value)
+        p.store(value, slot)
 
     def _fetch(self, leaf: Symbol) -> str:
         name, index = leaf.value
@@ -74,7 +84,8 @@ class Invariants:
         by_row: set[Symbol] = set()
         for symbol in program:
             is_input = symbol.op in ("input", "flag")
-            if symbol.value in shared if is_input else same.issuperset(symbol.args):
+            is_pure = symbol.op != "carried" and same.issuperset(symbol.args)
+            if symbol.value in shared if is_input else is_pure:
                 same.add(symbol)
             if symbol.value[0].startswith(ROW) if is_input else by_row.intersection(symbol.args):
                 by_row.add(symbol)

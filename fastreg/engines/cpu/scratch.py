@@ -8,6 +8,7 @@ class Scratch:
     def __init__(self) -> None:
         self.size = 0
         self.starts: dict[str, int] = {}
+        self.registers: dict[Symbol, int] = {}  # the slots of what is carried from row to row
 
     def reserve(self, count: int, name: str | None = None) -> int:
         start, self.size = self.size, self.size + count

@@ -60,6 +60,9 @@ class Summation:
     def print(self, p: Printer, rows: TileRows) -> None:
         for i in p.each(self._trace.size):
             p.store(p.number(0.0), p.add(self._first, i))
+        self._scratch.registers = {s: self._scratch.reserve(1) for s in self._trace.carried}
+        for slot in self._scratch.registers.values():
+            p.store(p.number(0.0), slot)
         with p.loop(0, rows.length, self._block) as block:
             count = p.pick("min", p(f"sub i64 {rows.length}, {block.at}"), self._block)
             # Every pass prefetches its share, so that memory is busy while the arithmetic runs.

@@ -14,6 +14,7 @@ from fastreg.engines.windows import portable
 from fastreg.engines.windows.usable import over_usable_rows, slides
 
 _PIECE = 2040  # not a power of two, so that the lanes do not fight over cache sets
+_UNCUT = 1 << 62
 _WIDEST = 96  # columns; beyond, BLAS beats one fit per lane
 
 # Symbols in a finish. Compiling the larger number takes seconds, which only a large batch repays.
@@ -88,7 +89,7 @@ def _sum_in_pieces(signature: Signature, chunk: Chunk, tasks: Tasks) -> None:
         return
 
     if signature.padded:
-        cuts = pieces.cut(start, length, _PIECE)
+        cuts = pieces.cut(start, length, _UNCUT if signature.step.whole_fit else _PIECE)
         tasks = Tasks(len(cuts.owner), positions[cuts.owner], cuts.start, cuts.length)
     sums = np.empty((tasks.size, trace.size))
     launch(summing, chunk, tasks, {SUMS: sums})

@@ -176,6 +176,7 @@ class _KernelWriter:
         p(f"double sums[{max(1, trace.size)}] = {{{', '.join(begun)}}};")
         if median := trace.median:
             p(f"Ranking<{self.spec.ranked}, {len(median.columns)}> ranking;")
+        p(*(f"double carried{symbol.index} = 0.0;" for symbol in trace.carried))
         with self._each_row():
             for j, (left, right) in enumerate(trace.products):
                 total = [f"sums[{at}]" for at in range(j, trace.size, len(trace.products))]
@@ -245,7 +246,7 @@ def _steady(factors: set[Symbol]) -> list[Symbol]:
     varying: set[Symbol] = set()
     for symbol in symbols:
         is_cell = symbol.op in ("input", "flag") and symbol.value[0].startswith(ROW)
-        if is_cell or varying.intersection(symbol.args):
+        if is_cell or symbol.op == "carried" or varying.intersection(symbol.args):
             varying.add(symbol)
     used = factors.union(*(symbol.args for symbol in varying)) - varying
     return [symbol for symbol in symbols if symbol in used and not symbol.is_constant]

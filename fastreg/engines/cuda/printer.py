@@ -79,7 +79,11 @@ class Printer:
             return names[symbol]
 
         for symbol in schedule(outputs, names):
-            if symbol.args:
+            if symbol.op == "carried":
+                register, (value, keeps) = f"carried{symbol.index}", map(name, symbol.args)
+                names[symbol] = self.let(register, "double")
+                self(f"{register} = ({keeps} ? {register} : 0.0) + {value};")
+            elif symbol.args:
                 operation = _RECIPES[symbol.op].format(*map(name, symbol.args))
                 names[symbol] = self.let(operation, _kind(symbol))
         return list(map(name, outputs))

@@ -53,7 +53,7 @@ class Sweeper:
             return
         if not isinstance(fits, Work):
             fits = self._all_of(chunk) if fits is None else work_on(chunk, fits)
-        if trace.median and fits.cut:  # pieces cannot merge their medians
+        if fits.cut and (trace.median or step.whole_fit):  # pieces could not be merged
             gathered.sweep(step, chunk, fits.whole.on_host())
             return
 
