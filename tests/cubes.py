@@ -59,6 +59,7 @@ CALLS = {
     "influence": fr.influence,
     "adequacy": fr.adequacy,
     "curve_fit": lambda X, y, **o: fr.curve_fit(growth, first(X), y, [1, 0], **o),
+    "robust": fr.robust,
     "glm": lambda X, y, **o: fr.glm(X, y, "gamma", "log", **o),
     "logistic": lambda X, y, **o: fr.logistic(X, y > 1, **o),
 }

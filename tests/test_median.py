@@ -65,15 +65,30 @@ def test_groups(backend, counted):
 @pytest.mark.parametrize("name", ["numpy", "numpy-portable", "cupy-emulated"])
 def test_short_and_long_groups(name, counted):
     check_groups(load(name), np.array([*range(70), 127, 128, 129, 512]), counted)
-    check_groups(load(name), np.array([3, 4096, 4097, 0, 70_001, 5000, 600]), counted)
+    check_groups(load(name), np.array([3, 512, 513, 0, 70_001, 5000, 600]), counted)
 
 
 @pytest.mark.parametrize("counted", [False, True])
 def test_stacks_of_every_length(counted):
-    for length in [*range(40), 100, 257, 5000]:
+    for length in [*range(40), 100, 257, 512, 513, 5000]:
         values, counts = sample((5, length), counted)
         wanted = [expected(v, counts[i] if counted else None) for i, v in enumerate(values)]
         np.testing.assert_array_equal(run(load("numpy"), values, counts)[0], wanted)
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_the_cuda_kernel_compiles(monkeypatch, counted):
+    from test_cuda_compiles import compile_for
+
+    backend, kernels = load("cupy-emulated"), []
+    with backend.importable():
+        from fastreg.engines.cuda import launch
+
+        compiled = launch.compiled
+        monkeypatch.setattr(launch, "compiled", lambda *k: kernels.append(k) or compiled(*k))
+        run(backend, *sample((5, 100), counted))
+        (kernel,) = kernels
+        assert "0 bytes spill stores" in compile_for("sm_90", compiled(*kernel))
 
 
 @pytest.mark.parametrize("name", ["numpy", "numpy-portable"])
