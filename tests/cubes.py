@@ -40,6 +40,10 @@ def growth(x, size, rate):
     return size * np.exp(rate * x)
 
 
+def plane(x, a, b):
+    return 1 + a * x[0] + b * x[1]
+
+
 CALLS = {
     "ols": fr.ols,
     "linregress": lambda X, y, **o: fr.linregress(first(X), y, **o),

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from clusters import die_once
-from cubes import CALLS, ROWS, assert_same, make_cube, plain
+from cubes import CALLS, ROWS, assert_same, make_cube, plain, plane
 
 import fastreg as fr
 from fastreg import engines
@@ -182,6 +182,24 @@ def test_grouped_rows_keep_their_place():
     assert_same(fit.dfbetas, expected.dfbetas)
     assert_same(fit.compute().leverage, expected.leverage)
     assert_same(fit.group("a").leverage, expected.group("a").leverage)
+
+
+def test_starts_and_bounds_are_cut_with_the_fits():
+    x, chunked = (np.unstack(X, axis=-1), (BY_FITS[0][..., 0], BY_FITS[0][..., 1]))
+    low, options = np.linspace(-5, -4, 24).reshape(4, 3, 2), {"engine": "portable"}
+    expected = fr.curve_fit(plane, x, Y, [-1, -2], (low, 0.3), **options)
+    start = [da.full((4, 3), -1.0, chunks=1), -2]
+    fit = fr.curve_fit(plane, chunked, BY_FITS[1], start, (low, 0.3), **options).persist()
+    assert_same(fit.coef, expected.coef)
+    assert_same(fit.predict(chunked), expected.predict(x))
+
+
+@CHUNKINGS
+def test_moments_are_delayed(data):
+    with dask.config.set(scheduler=never):
+        parts = [fr.moments(data[0][..., 0], data[1], degree=1, by=KEYS) for _ in range(2)]
+        lazy = (parts[0] + parts[1]).linregress().slope
+    assert_same(lazy.compute(), fr.linregress(X[..., 0], Y, by=KEYS).slope)
 
 
 def test_scan_counts_across_blocks():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cubes import CALLS, ROWS, assert_same, make_cube, plain
+from cubes import CALLS, ROWS, assert_same, make_cube, plain, plane
 
 import fastreg as fr
 
@@ -222,6 +222,44 @@ def test_scan_labels_its_pairs(X, y):
     kept = hits.to_dataset()
     assert_same(kept.pvalue, found.pvalue.sel(lat=kept.lat, lon=kept.lon))
     assert_same(hits.to_frame().lat, kept.lat)
+
+
+def test_smooths_are_given_at_the_rows_or_at_new_points(y):
+    days = pd.date_range("2001-02-01", periods=3)
+    response, options = y.transpose(..., "time").values, {"engine": "portable"}
+    expected = fr.kernel_smooth(y.time.values, response, 20, at=days.values, **options)
+    for at, dim in ((xr.DataArray(days, {"time": days}), "time"), (days.values, "point")):
+        found = fr.kernel_smooth(y.time, y, 20, at=at, dim="time", **options).to_dataset()
+        assert found.fitted.dims == found.conf_low.dims == ("lat", "lon", dim)
+        assert (found[dim] == days).all()
+        assert_same(found.fitted, expected.fitted)
+
+
+def test_curves_take_tuples_starts_and_bounds_by_name(X, y):
+    (design, response), (rain, sun) = plain(X, y), X.transpose("driver", ...)
+    top = xr.DataArray([9.0, 9.0], dims="parameter") * xr.where(y.lat > 10, 1, 0.02)
+    options = {"engine": "portable"}
+    bounds = -9, top.T.values[:, None]
+    expected = fr.curve_fit(
+        plane, np.unstack(design, axis=-1), response, [0.1, 0], bounds, **options
+    )
+    fit = fr.curve_fit(
+        plane, (rain, sun), y, [0.1 + 0 * y.lon, 0], (-9, top), dim="time", **options
+    )
+    assert_same(fit.coef, expected.coef)
+    assert fit.to_dataset().at_bound.any("lon").sel(term="a").values.tolist() == [0, 0, 1, 1]
+    coef = fit.to_dataset().coef
+    by_hand = plane((rain, sun), coef.sel(term="a"), coef.sel(term="b"))
+    assert_same(fit.predict((rain, sun)), by_hand.transpose(*y.dims))
+
+
+def test_moments_of_cubes_add_on_one_grid(y):
+    early, late = y[:10], y[10:]
+    total = sum(fr.moments(part.time, part, degree=1, dim="time") for part in (early, late))
+    expected = fr.linregress(y.time, y, dim="time")
+    xr.testing.assert_allclose(total.linregress().to_dataset(), expected.to_dataset())
+    with pytest.raises(ValueError, match="one grid"):
+        total + fr.moments(late.time, late[:, ::-1], degree=1, dim="time")
 
 
 def test_a_cube_stored_time_first_is_not_copied():

@@ -6,7 +6,15 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from fastreg.inputs.cubes import Naming, read_cubes
-from fastreg.inputs.roles import by_name, has_cubes, is_chunked, is_labelled, is_partitioned
+from fastreg.inputs.roles import (
+    by_name,
+    has_cubes,
+    is_chunked,
+    is_labelled,
+    is_partitioned,
+    put_together,
+    taken_apart,
+)
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
@@ -27,7 +35,8 @@ def over_cubes(model: Model) -> Model:
         if not names_dims and not has_cubes((*args, *keywords.values())):
             return model(*args, **keywords)
         call, cube = by_name(model, args, keywords), None
-        if any(map(is_labelled, call.values())):
+        call = taken_apart(call, one_predictor=call.get("degree") is not None)
+        if has_cubes(call.values(), is_labelled):
             call, cube = read_cubes(call)
         elif call.pop("term_dim", None) is not None or not isinstance(
             call.get("dim"), Naming | None
@@ -36,11 +45,11 @@ def over_cubes(model: Model) -> Model:
                 "dim= and term_dim= name dimensions of xarray DataArrays, but none came; "
                 "plain arrays have their rows on the last axis of y"
             )
-        if any(map(is_chunked, call.values())):
+        if has_cubes(call.values(), is_chunked):
             from fastreg.api.blocks import fit_blocks
 
             return fit_blocks(public, call, cube)
-        fit = model(**call)
+        fit = model(**put_together(call))
         return fit if cube is None else fit._in_cube(cube)
 
     return cast(Model, public)

@@ -15,7 +15,7 @@ from fastreg.engines.threads import one_thread
 from fastreg.inputs import partitions
 from fastreg.inputs.options import parse_options
 from fastreg.inputs.partitions import EXTRA, NUMBER, Call
-from fastreg.inputs.roles import ROLES
+from fastreg.inputs.roles import role_of
 from fastreg.inputs.rowwise import require_rowwise
 from fastreg.inputs.series import is_frame
 from fastreg.results.joining import Piece, join_pieces
@@ -69,7 +69,7 @@ def _shuffle(model: Model, call: Call, table: Any) -> Any:
 def _require_shared_settings(call: Call) -> None:
     """A partition does not know which of all the groups it holds."""
     given = call.arguments
-    settings = [(n, a, len(ROLES[n].axes)) for n, a in given.items() if n in ROLES]
+    settings = [(n, a, len(role.axes)) for n, a in given.items() if (role := role_of(n))]
     if isinstance(given.get("bounds"), tuple | list | np.ndarray):
         settings += [("bounds", bound, 1) for bound in given["bounds"]]
     for name, value, axes in settings:

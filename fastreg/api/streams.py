@@ -11,11 +11,13 @@ from fastreg.api.cubes import over_cubes
 from fastreg.core.arrays import Array, namespace_of
 from fastreg.core.seams import State
 from fastreg.inputs import formulas
+from fastreg.inputs.cubes import Cube
 from fastreg.inputs.libraries import is_on_host
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.problem import prepare
 from fastreg.inputs.rowwise import require_rowwise
 from fastreg.results import pytrees
+from fastreg.results.description import Description
 from fastreg.results.fit import Fit
 from fastreg.results.linear import LinearFit, LineFit
 
@@ -81,6 +83,12 @@ class Moments:
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
             return NotImplemented
+        mine, theirs = self._about.cube, other._about.cube
+        if mine is not theirs and (mine is None or not mine.has_batch_of(theirs)):
+            raise ValueError(
+                "these moments differ in their dimensions, coordinates or calendars; "
+                "make every part from DataArrays on one grid"
+            )
         return Moments(*parts.add(self._parts, other._parts))
 
     def __radd__(self, other: int) -> Moments:
@@ -165,9 +173,23 @@ class Moments:
             raise ValueError(f"these are moments of degree={degree}; use polyfit(), not {name}()")
         fixed = [option for option in LinearOptions.__annotations__ if option not in _FIT_OPTIONS]
         parsed = parse_options(f"Moments.{name}", options, without=fixed)
-        return model(
-            parts.pose(self._parts, parsed.min_rows, parsed.progress), None, *settings, **more
-        )
+        problem, cube = parts.pose(self._parts, parsed.min_rows, parsed.progress), self._about.cube
+        fit = model(problem, None, *settings, **more)
+        return fit if cube is None else fit._in_cube(cube)
+
+    @property
+    def _fields(self) -> State:
+        return self._parts.fields
+
+    @property
+    def _about(self) -> Description:
+        return self._parts.schema.about
+
+    def _with(self, about: Description, fields: State) -> Moments:
+        return Moments(fields, self._parts.schema._replace(about=about))
+
+    def _in_cube(self, cube: Cube) -> Moments:
+        return self._with(self._about._replace(cube=cube), self._fields)
 
     def _checked(self, alpha: Any) -> Any:
         if not is_on_host(alpha) and namespace_of(alpha) is not namespace_of(self.nobs):

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 from array_api_compat import is_array_api_obj
 
 from fastreg.engines.dask import Operand, Operands
 from fastreg.inputs.keys import Key, as_keys, number_rows
-from fastreg.inputs.roles import ROLES, ROWS, Role, is_chunked, is_windowed
+from fastreg.inputs.roles import OUTER, ROWS, has_cubes, is_chunked, is_windowed, role_of
 
 
-class KeyColumns(NamedTuple):
+@dataclass(frozen=True)
+class KeyColumns:
     """The option `by`, which can be cut like an array and keeps the types of its columns."""
 
     keys: tuple[Key, ...]
@@ -38,35 +41,37 @@ class Blocks(NamedTuple):
     batch: tuple[Hashable, ...]
 
 
-def read_blocks(arguments: Mapping[str, Any], roles: Mapping[str, Role] = ROLES) -> Blocks:
-    arrays = {name: _as_array(a) for name, a in arguments.items() if name in roles}
+def read_blocks(arguments: Mapping[str, Any]) -> Blocks:
+    """For arguments that have been `taken_apart`."""
+    roles = {name: role for name in arguments if (role := role_of(name))}
+    arrays = {name: _as_array(name, arguments[name]) for name in roles}
     arrays = {name: a for name, a in arrays.items() if a is not None}
     fixed = {name: _computed(a) for name, a in arguments.items() if name not in arrays}
     own = {name: roles[name].axes[: a.ndim] for name, a in arrays.items()}
     leading = {name: a.ndim - len(own[name]) for name, a in arrays.items()}
     depth = max((n for name, n in leading.items() if roles[name].batch == "data"), default=0)
 
-    operands, batch = {}, list[Hashable](range(-depth, 0))
+    operands = {}
     for name, array in arrays.items():
         axes: list[Hashable] = [*range(-leading[name], 0)]
         if roles[name].batch == "fits" and is_windowed(arguments) and axes:
             axes = [*axes[1:], ROWS]
         elif roles[name].batch in ("own", "none"):
             axes = [(name, axis) for axis in axes]
-            batch += axes * (roles[name].batch == "own")
         operands[name] = Operand(array, (*axes, *own[name]))
     if fixed.get("by") is not None:
         operands["by"] = Operand(KeyColumns(tuple(as_keys(fixed.pop("by")))), (ROWS,))
-    check_sizes(operands, roles)
-    return Blocks(operands, fixed, tuple(batch))
+    check_sizes(operands)
+    owned = [axis for name in OUTER if name in operands for axis in operands[name].axes[:-1]]
+    return Blocks(operands, fixed, (*range(-depth, 0), *owned))
 
 
-def check_sizes(operands: Operands, roles: Mapping[str, Role]) -> None:
+def check_sizes(operands: Operands) -> None:
     sizes: dict[Hashable, set[int]] = {}
     for name, operand in operands.items():
         if math.isnan(sum(operand.value.shape)):
             raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() on it")
-        must_match = name not in roles or roles[name].batch != "fits"
+        must_match = (role := role_of(name)) is None or role.batch != "fits"
         for axis, size in operand.sizes.items():
             if size != 1 or (axis == ROWS and must_match):
                 sizes.setdefault(axis, set()).add(size)
@@ -79,10 +84,12 @@ def check_sizes(operands: Operands, roles: Mapping[str, Role]) -> None:
         )
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(name: str, value: Any) -> Any:
     """None for what is no array, such as a number, a word or a function."""
     if is_chunked(value):
         return value
+    if isinstance(value, list | tuple) and has_cubes([value]):
+        return da.stack(da.broadcast_arrays(*value), axis=-1 if name == "start" else 0)
     if not np.ndim(value):
         return None
     return value if is_array_api_obj(value) else np.asarray(value)
@@ -90,7 +97,7 @@ def _as_array(value: Any) -> Any:
 
 def _computed(value: Any) -> Any:
     """Keys and times decide the shape of the result, so they cannot wait."""
-    if isinstance(value, list | tuple) and any(map(is_chunked, value[:8])):
+    if isinstance(value, list | tuple) and has_cubes([value]):
         return tuple(map(_computed, value))
     return value.compute() if is_chunked(value) else value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -10,10 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.inputs import dimensions, formulas
-from fastreg.inputs.dimensions import Dims
+from fastreg.inputs.dimensions import Dims, own_axes
 from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
-from fastreg.inputs.roles import PARAMETERS, POINTS, ROLES, ROWS, TERMS, is_labelled, is_windowed
+from fastreg.inputs.roles import (
+    OUTER,
+    PARAMETERS,
+    POINTS,
+    ROWS,
+    TERMS,
+    is_labelled,
+    is_windowed,
+    role_of,
+)
 
 
 class Naming(NamedTuple):
@@ -47,6 +56,13 @@ class Cube:
             labels.append(Labels("dim", (key,), index.reshape(-1, *[1] * (-1 - axis)), (axis,)))
         return tuple(labels)
 
+    def has_batch_of(self, other: Cube | None) -> bool:
+        """Whether the two have the same fits in the same order, and count days alike."""
+        if other is None or self.calendars != other.calendars or [*self.batch] != [*other.batch]:
+            return False
+        pairs = zip(self.labels(0), other.labels(0), strict=True)
+        return all(np.array_equal(a.keys[0].values, b.keys[0].values) for a, b in pairs)
+
     def dim_of(self, labels: Labels) -> Hashable:
         return next(dim for dim in self.batch if str(dim) == labels.keys[0].name)
 
@@ -57,35 +73,37 @@ def read_cubes(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Cube]:
 
     call = dict(arguments)
     sources = [call[name] for name in ("y", "Y", *call) if is_labelled(call.get(name))]
-    lead = next((name for name in ("X", "x") if name in call), "covariates")
+    lead = next((name for name in dimensions.PREDICTORS if name in call), "")
     variables = _read_dataset(call, lead)
     if isinstance(call.get("y"), xr.Dataset):
         call["y"] = call["y"].to_dataarray("response")
+    if isinstance(start := call.get("start"), list | tuple) and any(map(is_labelled, start)):
+        call["start"] = xr.Dataset(dict(enumerate(start))).to_dataarray(PARAMETERS)
     dim, term_dim = _row_dim(call.pop("dim", None), call), call.pop("term_dim", None)
-    by = _name_columns(call, sources, dim)
+    if call.get("time") is None and _has_duration(call):
+        call["time"] = dimensions.look_up("time", dim, sources)
+    by = dimensions.look_up_options(call, sources)
     points = _set_points_apart(call, dim)
     arrays = dimensions.aligned(dimensions.labelled(call, dim), dim)
 
-    naming, calendars = Naming((), ()), frozenset[str]()
-    if (x := arrays.get(lead)) is not None and TERMS in ROLES[lead].axes and not variables:
+    naming, calendars = Naming((), ()), dimensions.calendars(arrays)
+    if (x := arrays.get(lead)) is not None and TERMS in own_axes(lead) and not variables:
         others = {d for name, a in arrays.items() if name != lead for d in a.dims}
         term_dim = _term_dim(lead, x.dims, {dim, *others}, term_dim)
         variables = tuple(x[term_dim].values.tolist()) if term_dim in x.coords else ()
     elif term_dim is not None:
         raise ValueError("term_dim= names a dimension of predictors, but this call has none")
     if x is not None:
-        naming, calendars = _naming(x, variables, term_dim), dimensions.calendars(x)
+        naming = _naming(x, variables, term_dim)
         arrays[lead] = dimensions.predictors(lead, x, term_dim)
+    arrays |= _with_parameters(arrays)
 
     own = {ROWS: dim, TERMS: TERMS, POINTS: POINTS, PARAMETERS: PARAMETERS}
-    if "start" in arrays:
-        arrays["start"] = _with_parameters(arrays)
     owners = _owners(arrays, dim)
     batch = _batch(arrays, set(own.values()), owners)
     for name, array in arrays.items():
-        if name not in ROLES:
+        if (role := role_of(name)) is None:
             continue
-        role = ROLES[name]
         leading = [d for d in batch if owners.get(d, name) == name and role.batch != "none"]
         windows = [dim] * (role.batch == "fits" and is_windowed(call))
         axes = (*leading, *windows, *(own[axis] for axis in role.axes))
@@ -136,7 +154,7 @@ def _read_dataset(call: dict[str, Any], lead: str) -> Dims:
 def _row_dim(dim: Hashable, call: Mapping[str, Any]) -> Hashable:
     if isinstance(dim, list | set) or (isinstance(dim, tuple) and len(dim) > 1):
         raise TypeError(f"dim names one dimension; to pool {dim}, first stack them into one")
-    data = {n: a for n, a in call.items() if n in ROLES and ROWS in ROLES[n].axes}
+    data = {n: a for n, a in call.items() if role_of(n) and ROWS in own_axes(n)}
     found = {name: tuple(a.dims) for name, a in data.items() if is_labelled(a)}
     response = found.get("y") or next(iter(found.values()), ())
     if dim is None and len(response) == 1:
@@ -150,23 +168,9 @@ def _row_dim(dim: Hashable, call: Mapping[str, Any]) -> Hashable:
     return dim
 
 
-def _name_columns(call: dict[str, Any], sources: Sequence[Any], dim: Hashable) -> Dims:
-    """Look up the options that name coordinates. Gives those of `by`."""
-    spans = call.get("window"), call.get("halflife")
-    is_timed = any(
-        isinstance(s, str | timedelta | np.timedelta64) for s in spans if s != "expanding"
-    )
-    if is_timed and call.get("time") is None:
-        call["time"] = dimensions.look_up("time", dim, sources)
-    by = call.get("by")
-    keys = by if isinstance(by, list | tuple) else [by]
-    named = tuple(keys) if all(isinstance(key, str) for key in keys) else ()
-    if named:
-        call["by"] = tuple(dimensions.look_up("by", key, sources) for key in named)
-    for option in ("weights", "offset", "cluster", "time"):
-        if isinstance(call.get(option), str):
-            call[option] = dimensions.look_up(option, call[option], sources)
-    return named
+def _has_duration(call: Mapping[str, Any]) -> bool:
+    spans = (call.get(name) for name in ("window", "halflife"))
+    return any(isinstance(s, str | timedelta | np.timedelta64) and s != "expanding" for s in spans)
 
 
 def _set_points_apart(call: dict[str, Any], dim: Hashable) -> Any:
@@ -205,17 +209,21 @@ def _naming(x: Any, variables: Dims, term_dim: Hashable) -> Naming:
     return Naming(tuple(map(str, columns)), dates)
 
 
-def _with_parameters(arrays: Mapping[str, Any]) -> Any:
-    start = arrays["start"]
-    others = {d for name, a in arrays.items() if name != "start" for d in a.dims}
-    if not (free := [d for d in start.dims if d not in others]):
-        raise ValueError(f"start needs a dimension of parameters beside {start.dims}")
-    return dimensions.renamed(start, free[-1], PARAMETERS)
+def _with_parameters(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters lie along the last dimension that the data lack."""
+    taken = {d for name, a in arrays.items() if ROWS in own_axes(name) for d in a.dims}
+    found = {}
+    for name, array in arrays.items():
+        if PARAMETERS in own_axes(name) and (free := [d for d in array.dims if d not in taken]):
+            along = PARAMETERS if PARAMETERS in free else free[-1]
+            found[name] = dimensions.renamed(array, along, PARAMETERS)
+    return found
 
 
 def _owners(arrays: Mapping[str, Any], dim: Hashable) -> dict[Hashable, str]:
+    """The dimensions that belong to one argument each, in the order of the result's axes."""
     owners: dict[Hashable, str] = {}
-    for name in [name for name, role in ROLES.items() if role.batch == "own" and name in arrays]:
+    for name in [name for name in OUTER if name in arrays]:
         for own in [d for d in arrays[name].dims if d != dim]:
             if own in owners:
                 raise ValueError(f"{owners[own]} and {name} both have {own!r}; rename it in one")

@@ -9,9 +9,17 @@ import numpy as np
 
 from fastreg.core.arrays import Array
 from fastreg.inputs.calendars import as_days, calendar_of, since_1970
-from fastreg.inputs.roles import ROLES, ROWS, TERMS, is_labelled
+from fastreg.inputs.options import COLUMN_OPTIONS
+from fastreg.inputs.roles import ROWS, TERMS, VECTOR, is_labelled, role_of
 
 Dims: TypeAlias = tuple[Hashable, ...]
+
+PREDICTORS = ("X", "x", VECTOR, "covariates")
+
+
+def own_axes(name: str) -> tuple[str, ...]:
+    """Keys and times have no role, and lie along the rows."""
+    return role.axes if (role := role_of(name)) else (ROWS,)
 
 
 def labelled(call: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
@@ -21,15 +29,15 @@ def labelled(call: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
     """
     import xarray as xr
 
-    given = {name: value for name, value in call.items() if name in ROLES or name == "time"}
+    given = {name: value for name, value in call.items() if role_of(name) or name == "time"}
     by = call.get("by")
     is_several = isinstance(by, list | tuple) and any(np.ndim(key) for key in by[:1])
     given |= {f"by.{i}": key for i, key in enumerate(by if is_several else [by])}  # type: ignore[arg-type]
     arrays = {}
     for name, value in given.items():
-        axes = ROLES[name].axes if name in ROLES else (ROWS,)
+        axes = own_axes(name)
         if is_labelled(value):
-            if isinstance(value, xr.Dataset) and name not in ("X", "x", "covariates"):
+            if isinstance(value, xr.Dataset) and name not in PREDICTORS:
                 raise TypeError(f"{name} must be a DataArray, not a Dataset")
             arrays[name] = value
         elif (ndim := np.ndim(value)) > len(axes):
@@ -61,7 +69,7 @@ def aligned(arrays: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
                 f"{name} shares no label of {lost[0]!r} with the other arguments; "
                 "give them the same coordinates, as with assign_coords"
             )
-        if dim not in array.dims and (name not in ROLES or ROWS in ROLES[name].axes):
+        if dim not in array.dims and ROWS in own_axes(name):
             # Weights may be constant along the rows, but a predictor that is must be a mistake.
             if name not in ("weights", "offset"):
                 raise ValueError(f"{name} has dimensions {tuple(array.dims)}, but not {dim!r}")
@@ -106,10 +114,12 @@ def predictors(name: str, x: Any, term_dim: Hashable) -> Any:
     if not isinstance(x, xr.Dataset):
         return x if term_dim is None else renamed(x, term_dim, TERMS)
     x = x.map(lambda a: a.copy(data=as_days(_times(a))) if is_time(a) else a)
-    if TERMS in ROLES[name].axes:
+    if TERMS in own_axes(name):
         return x.to_dataarray(TERMS)
     if len(x) != 1:
-        raise ValueError(f"{name} is one predictor, not {len(x)}; for several, use ols")
+        raise ValueError(
+            f"{name} is one predictor, not {len(x)}; use ols, or curve_fit with a tuple"
+        )
     return next(iter(x.values()))
 
 
@@ -128,6 +138,19 @@ def coordinates(arrays: Sequence[Any], without: Sequence[str]) -> Any:
     parts = [a.coords.to_dataset().drop_dims(without, errors="ignore") for a in arrays]
     parts = [part.drop_vars(dims.difference(part.dims), errors="ignore") for part in parts]
     return xr.merge(parts, compat="override", join="exact", combine_attrs="override")
+
+
+def look_up_options(call: dict[str, Any], sources: Sequence[Any]) -> Dims:
+    """Put the coordinates that options name in their place. Gives the names of any keys."""
+    by = call.get("by")
+    keys = by if isinstance(by, list | tuple) else [by]
+    named = tuple(keys) if all(isinstance(key, str) for key in keys) else ()
+    if named:
+        call["by"] = tuple(look_up("by", key, sources) for key in named)
+    for option in COLUMN_OPTIONS:
+        if isinstance(call.get(option), str):
+            call[option] = look_up(option, call[option], sources)
+    return named
 
 
 def look_up(option: str, name: Hashable, sources: Iterable[Any]) -> Any:
@@ -151,8 +174,10 @@ def is_time(array: Any) -> bool:
     return array.dtype.kind in "mM" or (array.dtype.kind == "O" and bool(calendar_of(array.values)))
 
 
-def calendars(x: Any) -> frozenset[str]:
-    parts = x.values() if hasattr(x, "data_vars") else [x]
+def calendars(arrays: Mapping[str, Any]) -> frozenset[str]:
+    """Those of the predictors that are dates."""
+    chosen = [x for name, x in arrays.items() if name.partition(".")[0] in PREDICTORS]
+    parts = [a for x in chosen for a in (x.values() if hasattr(x, "data_vars") else [x])]
     return frozenset(filter(None, (calendar_of(_times(a)) for a in parts if is_time(a))))
 
 

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+_MOST_PARTS = 32
 ROWS, TERMS, POINTS, PARAMETERS = "rows", "terms", "points", "parameters"
 
 
@@ -16,15 +19,47 @@ class Role(NamedTuple):
     so that the result gains them; or whether there may be none."""
 
 
-ROLES = {
+OUTER = ("candidates", "Y")
+"""The arguments whose batch axes the result has one after the other."""
+
+VECTOR = "X.only"
+"""Stands for an `X` that is one predictor, (..., n)."""
+
+_ROLES = {
     "X": Role((ROWS, TERMS)),
     "covariates": Role((ROWS, TERMS), "none"),
     **dict.fromkeys(("x", "y", "weights", "offset", "cluster"), Role((ROWS,))),
-    **dict.fromkeys(("candidates", "Y"), Role((ROWS,), "own")),
+    **dict.fromkeys(OUTER, Role((ROWS,), "own")),
     **dict.fromkeys(("alpha", "bandwidth", "penalty"), Role((), "fits")),
-    "start": Role((PARAMETERS,), "fits"),
+    **dict.fromkeys(("start", "bounds.0", "bounds.1"), Role((PARAMETERS,), "fits")),
     "at": Role((POINTS,), "fits"),
 }
+
+
+def role_of(name: str) -> Role | None:
+    """None for an argument that is no array. Each of a tuple of predictors is like `x`."""
+    return _ROLES.get("x" if name.startswith(("X.", "x.")) else name)
+
+
+def taken_apart(call: Mapping[str, Any], *, one_predictor: bool) -> dict[str, Any]:
+    """With an entry for each array: a tuple of them becomes "x.0", "x.1" and so on."""
+    parts: dict[str, Any] = {}
+    for name, value in call.items():
+        is_pair = name == "bounds" and isinstance(value, list | tuple)
+        is_several = name in ("X", "x") and isinstance(value, tuple) and any(map(np.ndim, value))
+        if is_pair or is_several:
+            parts |= {f"{name}.{i}": part for i, part in enumerate(value)}
+        else:
+            parts[VECTOR if name == "X" and one_predictor else name] = value
+    return parts
+
+
+def put_together(parts: Mapping[str, Any]) -> dict[str, Any]:
+    call: dict[str, Any] = {}
+    for key in sorted(parts, key=lambda key: (len(key), key)):
+        name, _, place = key.partition(".")
+        call[name] = (*call.get(name, ()), parts[key]) if place.isdecimal() else parts[key]
+    return call
 
 
 def by_name(function: Callable[..., Any], args: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,11 +87,16 @@ def is_partitioned(value: Any) -> bool:
     return dask is not None and isinstance(value, dask.DataFrame | dask.Series)
 
 
-def has_cubes(values: Iterable[Any]) -> bool:
-    """Whether any of them is an xarray object or a Dask array."""
+def has_cubes(values: Iterable[Any], *kinds: Callable[[Any], bool]) -> bool:
+    """Whether any of them, or any item of a short list, is an xarray object or a Dask array."""
     if "xarray" not in sys.modules and "dask.array" not in sys.modules:
         return False
-    return any(is_labelled(value) or is_chunked(value) for value in values)
+    for value in values:
+        for part in value[:_MOST_PARTS] if isinstance(value, list | tuple) else (value,):
+            for is_of_kind in kinds or (is_labelled, is_chunked):
+                if is_of_kind(part):
+                    return True
+    return False
 
 
 def is_windowed(arguments: Mapping[str, Any]) -> bool:

@@ -18,13 +18,14 @@ from fastreg.results.description import Description
 
 _ROW = "row"
 _OWN_DIMS = {
-    **dict.fromkeys(("coef", "stderr", "tvalue", "zvalue", "pvalue", "log_pvalue"), ("term",)),
-    **dict.fromkeys(("conf_low", "conf_high"), ("term",)),
+    **dict.fromkeys(("coef", "stderr", "tvalue", "pvalue", "log_pvalue"), ("term",)),
+    **dict.fromkeys(("conf_low", "conf_high", "last_point", "at_bound"), ("term",)),
     **dict.fromkeys(("selected", "vif"), ("predictor",)),
     "cov": ("term", "other_term"),
     "dfbetas": (_ROW, "term"),
 }
-"""The axes that follow the batch. In any other attribute, one such axis is that of the rows."""
+"""The axes that follow the batch. In any other attribute, and in a result without terms, one such
+axis is that of the rows."""
 
 _ON_REQUEST = ("cov", "log_pvalue", "ok")
 _LIMITS = ("conf_low", "conf_high")
@@ -33,12 +34,11 @@ _LIMITS = ("conf_low", "conf_high")
 def to_dataset(fit: Any, kind: type, wanted: Sequence[str] | None) -> Any:
     """`fit` is a result of this kind, perhaps a lazy one."""
     xr, about = require("xarray", "xarray", "to_dataset()"), fit._about
-    row_dim = _ROW if about.cube is None else about.cube.row_dim
+    row_dim = getattr(about.model, "points", _ROW) if about.cube is None else about.cube.row_dim
     dims, variables = batch_dims(about, fit.shape), {}
     for name, value in _arrays(fit, kind, wanted).items():
         leading = [dims[axis] for axis in axes_of(value, about, fit.shape)]
-        # A smoother has no terms, and its values may be at new points.
-        own = _OWN_DIMS.get(name, (_ROW,)) if about.terms else (about.model.points,)
+        own = _OWN_DIMS.get(name, (_ROW,)) if about.terms else (_ROW,)
         own = own[: value.ndim - len(leading)]
         # A copy, since results are read-only and Datasets are often changed in place.
         values = value if is_chunked(value) else np.array(to_host(value))

@@ -28,7 +28,7 @@ from fastreg.results.description import Description
 
 T = TypeVar("T")
 
-AT_NEW_ROWS = frozenset({"predict", "predict_interval", "residuals"})
+AT_NEW_ROWS = frozenset({"predict", "predict_interval", "residuals", "robust_weights"})
 
 
 def derived(compute: Callable[[Any], T]) -> cached_property[T]:

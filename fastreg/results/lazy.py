@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from array_api_compat import is_array_api_obj
 from dask.base import DaskMethodsMixin
+from dask.core import flatten
 
 from fastreg.core.arrays import Array, namespace_of
 from fastreg.engines.dask import Operand, over_blocks, read_blocks
@@ -206,4 +207,7 @@ def _assemble(blocks: Any, sample: Fit, about: Description, path: Sequence[Any])
         name: joined(name, axes_of(value, sample._about, sample.shape), blocks)
         for name, value in sample._fields.items()
     }
-    return _follow(path, sample._with(about, fields))
+    first = next(flatten([blocks]))
+    return _follow(
+        path, first._with(first._about._replace(labels=about.labels, cube=about.cube), fields)
+    )

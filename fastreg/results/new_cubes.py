@@ -6,9 +6,21 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fastreg.inputs import dimensions
 from fastreg.inputs.cubes import Cube
-from fastreg.inputs.roles import ROLES, ROWS, TERMS, by_name, is_chunked, is_labelled
+from fastreg.inputs.roles import (
+    ROWS,
+    TERMS,
+    VECTOR,
+    by_name,
+    is_chunked,
+    is_labelled,
+    put_together,
+    role_of,
+    taken_apart,
+)
 from fastreg.results.datasets import batch_coords, batch_dims
 from fastreg.results.fit import Fit
 
@@ -18,7 +30,7 @@ _FIT = "the fit"
 def at_new_rows(fit: Any, method: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """`fit` may be lazy, and the method gives (..., q) and then any axis of limits."""
     _, *passed = by_name(method, (fit, *args), keywords).items()
-    call = dict(passed)
+    call = taken_apart(dict(passed), one_predictor=fit._about.one_predictor)
     if fit._about.cube is not None and any(map(is_labelled, call.values())):
         return _by_name(fit, method.__name__, call, fit._about.cube)
     plain = {name: a.data if is_labelled(a) else a for name, a in call.items()}
@@ -28,39 +40,36 @@ def at_new_rows(fit: Any, method: Callable[..., Any], args: Any, keywords: Any) 
 def _by_name(fit: Any, method: str, call: dict[str, Any], cube: Cube) -> Any:
     import xarray as xr
 
-    about, lead = fit._about, next(name for name in ("X", "x", "at") if name in call)
+    about, sources = fit._about, [a for a in call.values() if is_labelled(a)]
     dims, coords = batch_dims(about, fit.shape), batch_coords(about, fit.shape)
-    sources = [a for a in call.values() if is_labelled(a)]
-    x = _predictors(call.pop(lead), cube)
-    dim = _row_dim([x, call.get("y")], {*dims, cube.term_dim}, cube)
-    is_one_row = dim is None
-    if dim is None:
-        dim, x = cube.dim, x.expand_dims(cube.dim)
-
     group_axis, row_axis = (about.axis_of(kind, fit.shape) for kind in ("group", "row"))
-    if isinstance(by := call.get("by"), str):
-        call["by"] = dimensions.look_up("by", by, sources)
-    elif by is None and cube.by and group_axis is not None and row_axis is None:
-        call["by"] = tuple(dimensions.look_up("by", key, sources) for key in cube.by)
+    if call.get("by") is None and cube.by and group_axis is not None and row_axis is None:
+        call["by"] = cube.by
     spent = group_axis if row_axis is None and call.get("by") is not None else row_axis
     kept = [d for axis, d in enumerate(dims) if axis != spent]
     if row_axis is None:
-        coords = coords.drop_dims(
-            [d for d in (cube.row_dim, *dims) if d not in kept], errors="ignore"
-        )
+        coords = coords.drop_dims({cube.row_dim, *dims}.difference(kept), errors="ignore")
 
-    arrays = dimensions.aligned(dimensions.labelled({"X": x, **call}, dim), dim)
+    dimensions.look_up_options(call, sources)
+    lead = VECTOR if VECTOR in call else "X"
+    if is_labelled(call.get(lead)):
+        call[lead] = _as_fitted(call[lead], cube)
+    found = _row_dim(call, {*dims, cube.term_dim}, cube)
+    dim = cube.dim if found is None else found
+    if found is None:
+        call |= {name: a.expand_dims(dim) for name, a in call.items() if is_labelled(a)}
+        if isinstance(call.get("by"), tuple):
+            call["by"] = tuple(key.expand_dims(dim) for key in call["by"])
+    arrays = dimensions.aligned(dimensions.labelled(call, dim), dim)
+    _check_calendars(dimensions.calendars(arrays), cube)
     arrays = {name: _beside(name, a, coords) for name, a in arrays.items()}
-    if "X" in arrays:
-        arrays["X"] = dimensions.predictors("X", arrays["X"], cube.term_dim)
+    if lead in arrays:
+        arrays[lead] = dimensions.predictors(lead, arrays[lead], cube.term_dim)
     others = {d: None for a in arrays.values() for d in a.dims if d not in (*kept, dim, TERMS)}
     axes = (*others, *kept, dim)
-    for name, array in arrays.items():
-        if name in ROLES:
-            own = [TERMS] * (name == "X" and not _takes_vectors(fit, lead))
-            array = array.squeeze(TERMS) if not own and TERMS in array.dims else array
-            call[name] = dimensions.in_order(name, array, (*axes, *own))
-    call[lead] = call.pop("X", None)
+    for name in filter(role_of, arrays):
+        own = dimensions.own_axes(name)[1:]
+        call[name] = dimensions.in_order(name, arrays[name], (*axes, *own))
 
     values = _by_position(fit, method, call | dimensions.key_columns(arrays, dim))
     coords = dimensions.coordinates([coords, *arrays.values()], without=(TERMS,))
@@ -69,17 +78,11 @@ def _by_name(fit: Any, method: str, call: dict[str, Any], cube: Cube) -> Any:
     order = [dim if d == cube.dim else d for d in cube.order]
     order = [d for d in (arrays["y"].dims if "y" in arrays else order) if d in axes]
     result = result.transpose(..., *order, *limit)
-    return result.squeeze(dim) if is_one_row else result
+    return result.squeeze(dim) if found is None else result
 
 
-def _takes_vectors(fit: Any, lead: str) -> bool:
-    return lead != "X" or fit._about.one_predictor
-
-
-def _predictors(x: Any, cube: Cube) -> Any:
-    """Those that were fitted, in their order, whatever else `x` holds."""
-    if not is_labelled(x):
-        return x
+def _as_fitted(x: Any, cube: Cube) -> Any:
+    """The predictors that were fitted, in their order, whatever else `x` holds."""
     if hasattr(x, "data_vars"):
         if not cube.variables:
             raise TypeError("these fits were not made from named predictors, so pass a DataArray")
@@ -90,20 +93,24 @@ def _predictors(x: Any, cube: Cube) -> Any:
         x = x.sel({cube.term_dim: list(cube.variables)})
     elif cube.term_dim is not None and cube.term_dim not in x.dims:
         raise ValueError(f"X needs its predictors along {cube.term_dim!r}, but has {x.dims}")
-    if (found := dimensions.calendars(x)) and cube.calendars and found != cube.calendars:
+    return x
+
+
+def _check_calendars(found: frozenset[str], cube: Cube) -> None:
+    if found and cube.calendars and found != cube.calendars:
         raise ValueError(
             f"the fits count days in the {min(cube.calendars)} calendar, but X is in the "
             f"{min(found)} one; use convert_calendar"
         )
-    return x
 
 
-def _row_dim(data: list[Any], taken: set[Hashable], cube: Cube) -> Hashable:
+def _row_dim(call: Mapping[str, Any], taken: set[Hashable], cube: Cube) -> Hashable:
     """That of the fit, or else the one that is new. None for a single row without a dimension."""
-    dims = {d: None for a in data if is_labelled(a) for d in a.dims}
-    free = [d for d in dims if d not in taken]
-    if cube.dim in dims or not is_labelled(data[0]):
+    arrays = [a for name, a in call.items() if role_of(name) and (is_labelled(a) or np.ndim(a))]
+    dims = {d: None for a in arrays if is_labelled(a) for d in a.dims}
+    if cube.dim in dims or not all(map(is_labelled, arrays)):
         return cube.dim
+    free = [d for d in dims if d not in taken]
     if len(free) > 1:
         raise ValueError(f"the new rows must lie along {cube.dim!r}, but there are only {free}")
     return free[0] if free else None
@@ -121,12 +128,11 @@ def _beside(name: str, array: Any, coords: Any) -> Any:
 
 def _by_position(fit: Any, method: str, call: Mapping[str, Any]) -> Any:
     if isinstance(fit, Fit) and not any(map(is_chunked, call.values())):
-        return getattr(fit, method)(**call)
+        return getattr(fit, method)(**put_together(call))
     from fastreg.engines import dask
     from fastreg.inputs.blocks import check_sizes, read_blocks
 
-    roles = {**ROLES, "at": ROLES["x"]} | ({"X": ROLES["x"]} if fit._about.one_predictor else {})
-    operands, fixed, batch = read_blocks(call, roles)
+    operands, fixed, batch = read_blocks(call)
     group_axis, row_axis = (fit._about.axis_of(kind, fit.shape) for kind in ("group", "row"))
     spent = group_axis if row_axis is None and "by" in operands else row_axis
     axes: list[Hashable] = [*range((spent is not None) - len(fit.shape), 0)]
@@ -136,7 +142,7 @@ def _by_position(fit: Any, method: str, call: Mapping[str, Any]) -> Any:
 
     is_lazy = not isinstance(fit, Fit)
     fits = dask.Operand(fit._blocks if is_lazy else fit, tuple(axes))
-    check_sizes(operands | {_FIT: fits}, roles)
+    check_sizes(operands | {_FIT: fits})
     whole = {TERMS, "groups", *(axes[axis] for axis in (group_axis, row_axis) if axis is not None)}
     chunks = dask.common_chunks(operands | ({} if is_lazy else {_FIT: fits}), whole)
     if is_lazy:  # blocks of fits cannot be joined, so the rows follow them
@@ -147,7 +153,7 @@ def _by_position(fit: Any, method: str, call: Mapping[str, Any]) -> Any:
     sample = sample[tuple(slice(None if axis in whole else 1) for axis in axes)]
     corner = {axis: 1 for axis in (*batch, ROWS) if axis not in whole}
     stand_ins = {name: dask.stand_in(operand, corner) for name, operand in operands.items()}
-    like = getattr(sample, method)(**stand_ins, **fixed)
+    like = _on_block(method, fixed, **stand_ins, **{_FIT: sample})
     shown = (*batch, ROWS) if ROWS in chunks else batch
     task = partial(_on_block, method, fixed)
     blocks = dask.over_blocks(task, operands | {_FIT: fits}, chunks, shown, method)
@@ -155,7 +161,7 @@ def _by_position(fit: Any, method: str, call: Mapping[str, Any]) -> Any:
 
 
 def _on_block(method: str, fixed: Mapping[str, Any], **blocks: Any) -> Any:
-    return getattr(blocks.pop(_FIT), method)(**blocks, **fixed)
+    return getattr(blocks.pop(_FIT), method)(**put_together({**blocks, **fixed}))
 
 
 def _itself(block: Any) -> Any:

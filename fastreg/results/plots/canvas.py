@@ -77,7 +77,8 @@ def own_rows(fit: Fit, X: Any) -> Any:
 def check_result(caller: str, fit: Any, attribute: str, source: str, axes: int) -> None:
     """`fit` must have the attribute, as results of `source` do, and so many batch axes."""
     if not isinstance(fit, Fit) or not hasattr(type(fit), attribute):
-        raise TypeError(f"{caller} takes the result of {source}, not {type(fit).__name__}")
+        hint = "; call compute() on it first" * hasattr(type(fit), "compute")
+        raise TypeError(f"{caller} takes the result of {source}, not {type(fit).__name__}{hint}")
     if len(fit.shape) != axes:
         wanted = "fits along one axis" if axes else "one fit"
         hint = "; select with fit[i] or fit.group(key)" * (len(fit.shape) > axes)
