@@ -137,7 +137,7 @@ def _beside(problem: Problem, arguments: dict[str, Any]) -> Problem:
             for part in value[:MAX_PARAMETERS]:
                 problem = _beside(problem, {name: part})
         else:
-            problem = beside_alpha(problem, value)
+            problem = beside_alpha(problem, value, name)
     return problem
 
 

@@ -24,7 +24,7 @@ def erfc(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0.0, 2.0 - tail, tail)
 
 
-def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
     """Lowest power first."""
     total: Array = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):

@@ -3,7 +3,7 @@
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ _one_caller = threading.RLock()  # a user's function need not be safe in threads
 
 
 class BlackBox:
-    """`function(x, parameters)` maps one fit's NumPy arrays, (rows, k) and (p,), to (rows,).
+    """`function(x, points)` maps one fit's NumPy arrays, (rows, k) and (m, p), to (m, rows).
 
     It sees all the rows that have an x, since it may combine them.
     """
@@ -44,37 +44,38 @@ class BlackBox:
 
     def _on_host(self, width: int, dtype: Any, arrays: Mapping[str, Array]) -> np.ndarray:
         host = {name: to_host(array).astype(np.float64) for name, array in arrays.items()}
+        x, point = host["x"], host["parameters"]
         leading = np.broadcast_shapes(*(array.shape[:-1] for array in host.values()))
-        is_one_fit = host["parameters"].shape[-2] == 1
-        host = {name: np.broadcast_to(a, (*leading, a.shape[-1])) for name, a in host.items()}
-        usable: Array = ~np.isnan(host["x"]).any(axis=-1) & np.isfinite(host["parameters"]).all(
-            axis=-1
-        )
-        both = np.full((*leading, width), math.nan, dtype)
+        usable = np.broadcast_to(~np.isnan(x).any(-1) & np.isfinite(point).all(-1), leading)
         with _one_caller, np.errstate(all="ignore"):
-            for index in np.ndindex(leading[:-1]):
-                rows = np.flatnonzero(usable[index])
-                for own in [rows] if is_one_fit else _by_fit(rows, host["parameters"][index]):
-                    if len(own):
-                        fit = {name: array[index][own[0]] for name, array in host.items()}
-                        both[index][own] = self._one_fit(host["x"][index][own], fit, width > 1)
-        return both
+            points, spans = self._stencil(host) if width > 1 else (point[..., None, :], None)
+            values = np.full((*leading, points.shape[-2]), math.nan)
+            x = np.broadcast_to(x, (*leading, x.shape[-1]))
+            points = np.broadcast_to(points, (*leading[:-1], *points.shape[-3:]))
+            for fit in np.ndindex(leading[:-1]):
+                for rows, own in _by_parameters(np.flatnonzero(usable[fit]), points[fit]):
+                    values[fit][rows] = self.function(x[fit][rows], own).T
+            if spans is not None:
+                slopes = (values[..., width:] - values[..., 1:width]) / spans
+                values = np.concat([values[..., :1], slopes], axis=-1)
+        return values.astype(dtype, copy=False)
 
-    def _one_fit(self, x: np.ndarray, fit: Mapping[str, np.ndarray], slopes: bool) -> np.ndarray:
-        point = fit["parameters"]
-        columns = [self.function(x, point)]
-        if slopes:
-            typical = _SMALLEST_SCALE * np.where(fit["start"] == 0.0, 1.0, np.abs(fit["start"]))
-            step = self.rounding ** (1 / 3) / 4 * np.maximum(np.abs(point), typical)
-            below = np.maximum(point - step, fit.get("lower", -math.inf))
-            above = np.minimum(point + step, fit.get("upper", math.inf))
-            for moved, span in zip(np.eye(len(point), dtype=bool), above - below, strict=True):
-                low, high = (self.function(x, np.where(moved, e, point)) for e in (below, above))
-                columns.append((high - low) / span)
-        return np.stack(columns, axis=-1)
+    def _stencil(self, host: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The point, then one below it and one above in each parameter; and how far apart."""
+        point, start = host["parameters"], host["start"]
+        typical = _SMALLEST_SCALE * np.where(start == 0.0, 1.0, np.abs(start))
+        step = self.rounding ** (1 / 3) / 4 * np.maximum(np.abs(point), typical)
+        below = np.maximum(point - step, host.get("lower", -math.inf))
+        above = np.minimum(point + step, host.get("upper", math.inf))
+        moved, centre = np.eye(len(self.linear), dtype=bool), point[..., None, :]
+        sides = [np.where(moved, end[..., None, :], centre) for end in (below, above)]
+        return np.concat([centre, *sides], axis=-2), above - below
 
 
-def _by_fit(rows: Any, parameters: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows that share their parameters, in order."""
-    _, owner, counts = np.unique(parameters[rows], axis=0, return_inverse=True, return_counts=True)
-    return iter(np.split(rows[np.argsort(owner.ravel(), kind="stable")], np.cumsum(counts)[:-1]))
+def _by_parameters(rows: np.ndarray, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows that share their points, in order, and those. In a prediction, each row has some."""
+    if not len(rows) or len(points) == 1:
+        return [(rows, points[0])] if len(rows) else []
+    _, owner, counts = np.unique(points[rows, 0], axis=0, return_inverse=True, return_counts=True)
+    groups = np.split(rows[np.argsort(owner.ravel(), kind="stable")], np.cumsum(counts)[:-1])
+    return [(own, points[own[0]]) for own in groups]

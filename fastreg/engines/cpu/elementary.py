@@ -15,7 +15,7 @@ _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer
 def exp(x: Symbol) -> Symbol:
     op = x.graph.apply
     doublings, rest = _in_doublings(x, lowest=-746.0)
-    series = polynomial(rest, [1 / math.factorial(n) for n in range(14)])
+    series = _expm1_series(rest) + 1.0
     # Two factors, because one cannot reach the subnormal numbers.
     half = doublings * 0.5 + _ROUNDER - _ROUNDER
     return series * op("two_to", half) * op("two_to", doublings - half)
@@ -23,9 +23,8 @@ def exp(x: Symbol) -> Symbol:
 
 def expm1(x: Symbol) -> Symbol:
     doublings, rest = _in_doublings(x, lowest=-40.0)
-    series = rest * polynomial(rest, [1 / math.factorial(n + 1) for n in range(14)])
     half = x.graph.apply("two_to", doublings - 1.0)  # the whole power may overflow
-    return (series * half + (half - 0.5)) * 2.0
+    return (_expm1_series(rest) * half + (half - 0.5)) * 2.0
 
 
 def log(x: Symbol) -> Symbol:
@@ -89,6 +88,15 @@ def split(x: Symbol) -> tuple[Symbol, Symbol]:
     tiny = op("lt", x, 2.0**-1022)
     x = op("where", tiny, x * 2.0**54, x)
     return op("mantissa", x), op("exponent", x) - op("where", tiny, 1023.0 + 54, 1023.0)
+
+
+def _expm1_series(x: Symbol) -> Symbol:
+    """By Estrin's scheme: Horner's is one chain, and the processor would wait on every link."""
+    terms, power = [x.graph.lift(1 / math.factorial(n)) for n in range(2, 14)], x
+    while len(terms) > 1:
+        terms = [polynomial(power, terms[i : i + 2]) for i in range(0, len(terms), 2)]
+        power = power * power
+    return terms[0] * (x * x) + x
 
 
 def _in_doublings(x: Symbol, lowest: float) -> tuple[Symbol, Symbol]:

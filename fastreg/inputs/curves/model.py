@@ -106,12 +106,12 @@ def black_box(
     function = _OnNumbers(model, axis, None)
     with np.errstate(all="ignore"):
         try:
-            values = function.as_returned(x, start)
+            values = function.at(x, start)
         except TypeError:
             if xp is np or xp.__name__.startswith("jax"):
                 raise
             function = _OnNumbers(model, axis, xp.asarray)
-            values = function.as_returned(x, start)
+            values = function.at(x, start)
     return BlackBox(function, len(start), _ROUNDING[4 if values.dtype == np.float32 else 8])
 
 
@@ -121,13 +121,16 @@ class _OnNumbers:
     axis: int | None
     convert: Callable[[Any], Array] | None
 
-    def __call__(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return self.as_returned(x, parameters).astype(np.float64)
+    def __call__(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        values = np.empty((len(points), len(x)))
+        for i, parameters in enumerate(points):
+            values[i] = self.at(x, parameters)
+        return values
 
-    def as_returned(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        arguments = [as_called(x, self.axis).copy(), *parameters]
+    def at(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        arguments = [as_called(x, self.axis).copy(), *parameters]  # it may write to its x
         result = self.model(*(map(self.convert, arguments) if self.convert else arguments))
-        values = to_host(result)
+        values = result if type(result) is np.ndarray else to_host(result)
         if values.dtype.kind not in "biuf":
             kind = values.dtype if values.dtype.kind == "c" else type(result).__name__
             raise TypeError(f"model must return real numbers, not {kind}")

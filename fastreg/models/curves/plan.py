@@ -6,8 +6,8 @@ from fastreg.core.curves import Curve
 from fastreg.core.derivative import UNKNOWNS, Derivative
 from fastreg.core.seams import Plan, Stage
 from fastreg.models.curves.derivative import Score, Statistics
-from fastreg.models.curves.report import Report, Resume
-from fastreg.models.curves.search import Begin, Search
+from fastreg.models.curves.report import Report
+from fastreg.models.curves.search import Begin, Resume, Search
 from fastreg.models.linear import LinearModel
 
 
@@ -15,8 +15,8 @@ from fastreg.models.linear import LinearModel
 def curve_plan(model: LinearModel, curve: Curve, bounded: bool, limit: int) -> Plan:
     """It is given "start", any "constants", and if `bounded`, "lower" and "upper"."""
     settings = model, curve, bounded
-    search = Search(*settings, limit=limit)
-    stages = Stage((Begin(search),)), search.stage(), Stage((Report(*settings),))
+    search = Search(*settings, limit=limit).stage()
+    stages = Stage((Begin(*settings),)), search, Stage((Report(*settings),))
     results = ["status", "coef", "stderr", "factor", UNKNOWNS, "iterations"]
     results += ["nobs", "residual_norm", "total_norm"]
     results += ["at_bound"] * bounded + ["log_weight"] * (model.weight_type == "precision")

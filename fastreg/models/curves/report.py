@@ -13,7 +13,7 @@ from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import pack
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
-from fastreg.models.curves.search import restart
+from fastreg.models.curves.search import Memory, trial_of
 from fastreg.models.iteration import endings
 from fastreg.models.observations import Observations
 
@@ -66,10 +66,10 @@ class Report(Summing):
     """Takes one last, undamped step. Sets "widen" where the Jacobian needs wide numbers."""
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
-        return self.terms(xp, state, *self.linearise(xp, data, state, state["trial"]))
+        return self.terms(xp, state, *self.linearise(xp, data, state, trial_of(xp, self, state)))
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        xp, gram, point = WideNamespace(xp), sums["gram"], state["trial"]
+        xp, gram, point = WideNamespace(xp), sums["gram"], trial_of(xp, self, state)
         sums = {name: rounded(total) for name, total in sums.items()}
         rss, norms = sums["gram"][..., -1, -1], column_norms(xp, gram)
         pressed = self.pressed(xp, state, point, gram)
@@ -99,7 +99,7 @@ class Report(Summing):
         fitted = has_estimates(status)
         known, is_spare = kept & fitted[..., None], residual_df(xp, factor, nobs) > 0.0
         polished = self.clipped(xp, state, point + step)
-        unknowns = xp.where(fitted[..., None], polished, state["point"])
+        unknowns = xp.where(fitted[..., None], polished, Memory.recall(state).point)
         fields |= {
             "status": status,
             UNKNOWNS: unknowns,
@@ -123,15 +123,6 @@ class Report(Summing):
     def _most_inflation(self) -> float:
         """The variances lose as many digits as this has."""
         return 1e9 if self.model.precision.work == 64 else 1e4
-
-
-@dataclass(frozen=True)
-class Resume(CurveStep):
-    """Begins the wide search where the plain one has ended."""
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        ending = xp.full_like(state["ending"], float(Status.NOT_CONVERGED))
-        return restart(xp, state["point"], 0.0) | {"ending": ending, "active": state["widen"]}
 
 
 def _root(xp: Namespace, square: Array) -> Array:
