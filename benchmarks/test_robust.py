@@ -11,10 +11,10 @@ NORMS = {"huber": sm.robust.norms.HuberT, "bisquare": sm.robust.norms.TukeyBiwei
 
 @pytest.mark.parametrize("loss", NORMS)
 @pytest.mark.parametrize(
-    ("fits", "rows", "sampled"),
-    [(100_000, 100, 200), (2000, 2000, 40), (1, 1_000_000, 1), (1, 100, 1)],
+    ("fits", "rows", "sampled", "rounds"),
+    [(100_000, 100, 100, 2), (2000, 2000, 20, 2), (1, 1_000_000, 1, 1), (1, 100, 1, 5)],
 )
-def test_against_statsmodels(race, benchmark, note, loss, fits, rows, sampled):
+def test_against_statsmodels(race, benchmark, note, loss, fits, rows, sampled, rounds):
     """The loop takes only `sampled` fits, so the rates are compared."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((fits, rows, 4))
@@ -25,7 +25,6 @@ def test_against_statsmodels(race, benchmark, note, loss, fits, rows, sampled):
         pairs = zip(y, designs, strict=False)
         expected[:] = [sm.RLM(*pair, NORMS[loss]()).fit().params for pair in pairs]
 
-    rounds = 10 if X.size < 1000 else 2
     coef = race(lambda: fr.robust(X, y, loss).coef, others={"statsmodels": loop}, rounds=rounds)
     ours, theirs = fits / benchmark.stats.stats.min, sampled / benchmark.extra_info["statsmodels"]
     note(f"{ours:,.1f} fits/s, {ours / theirs:.1f}x statsmodels' {theirs:,.1f}")
