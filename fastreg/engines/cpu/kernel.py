@@ -22,6 +22,7 @@ from fastreg.engines.cpu.scratch import Scratch
 from fastreg.engines.cpu.sums import Summation
 from fastreg.engines.tracing import ANCHOR, ROW, SUMS, Program
 
+_FEW = 16  # values of a state entry, which are loaded without a loop
 _OPTIMISED_PARTS = 12  # of a finish; optimising takes five times as long
 
 
@@ -83,16 +84,18 @@ class KernelWriter:
         """The functions that loop, and those of the finish."""
         p, spec = self.p, self.spec
         with p.loop("%low", "%high", p.lanes) as tile:
-            # Spare lanes repeat the last task.
-            tasks = [
-                p.pick("min", p.add(tile.at, lane), p.add("%high", -1)) for lane in range(p.lanes)
-            ]
+            tasks = self._tasks(tile.at, "%high")
             fits = self._lookup(self.fit_table, tasks) if spec.selected else tasks
             coordinates = [self._coordinates(fit) for fit in fits]
             self._load_state(fits, coordinates)
             self._origins = [(block, block.origins(p, coordinates)) for block in self.blocks]
             self._tile(tile.at, tasks, fits)
         return [p.text(), *self._loops], self._finishes
+
+    def _tasks(self, tile: str, end: str) -> list[str]:
+        """Spare lanes repeat the last task."""
+        p = self.p
+        return [p.pick("min", p.add(tile, lane), p.add(end, -1)) for lane in range(p.lanes)]
 
     def _tile(self, tile: str, tasks: list[str], fits: list[str]) -> None:
         spec, program, runs = self.spec, self.spec.program, None
@@ -166,6 +169,10 @@ class KernelWriter:
 
     def _load(self, operand: Operand, records: list[str]) -> None:
         p, start = self.p, self.scratch.reserve(operand.width, operand.name)
+        if operand.width <= _FEW:
+            for j, value in enumerate(memory.read_row(p, operand, records, 0)):
+                p.store(value, start + j)
+            return
         for i in p.each(operand.width):
             value = memory.read(p, operand.dtype, self._entries(operand, records, i))
             p.store(value, p.add(start, i))

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg.engines.chunks import Chunk
 from fastreg.engines.cpu import machine
 from fastreg.engines.cpu.kernel import KernelWriter, Spec, compiled
+from fastreg.engines.cpu.lines import LineWriter
 from fastreg.engines.cpu.memory import Operand
 from fastreg.engines.strides import merge_batch_axes
 from fastreg.engines.threads import for_each, get_num_threads
@@ -54,11 +55,14 @@ def launch(
     tables = [0 if t is None else _address(t) for t in (*tasks[1:], order)]
     arguments = [chunk.first, rows.length if order is None else len(order), *tables, *sizes]
     operands = []
+    by_line = not (blocks or fields or tasks.fits is not None) and len(sizes) > 1
+    by_line = by_line and writer is KernelWriter and sizes[-1] >= 2 * host.lanes
     for (name, array), strides in zip(strided, batch_strides, strict=True):
         (row_stride, column_stride), width = array.strides[-2:], array.shape[-1]
         adjacent = width <= 1 or column_stride == array.itemsize
         compact = row_stride == width * array.itemsize
-        operands.append(Operand(name, array.dtype, width, adjacent, compact, not any(strides)))
+        same = not any(strides), by_line and not strides[-1]
+        operands.append(Operand(name, array.dtype, width, adjacent, compact, *same))
         task_stride = strides[-1] if tasks.start is None else length * row_stride
         ahead = _prefetch(host.lanes * task_stride, row_stride, length)
         arguments += [_address(array), *strides, row_stride, column_stride, *ahead]
@@ -66,7 +70,7 @@ def launch(
 
     flags = tasks.fits is not None, tasks.start is not None, order is not None
     spec = Spec(
-        writer, host, program, len(sizes), *flags,
+        LineWriter if by_line else writer, host, program, len(sizes), *flags,
         tuple(operands[:blocks]), tuple(operands[blocks:]), _records(fields), _records(outputs),
     )  # fmt: skip
     kernel, scratch_bytes = compiled(spec)

@@ -19,6 +19,7 @@ class Operand(NamedTuple):
     adjacent: bool = True  # the values of a row touch
     compact: bool = True  # and so do the rows
     shared: bool = False  # all fits see the same values
+    steady: bool = False  # or at least those along the last batch axis do
 
 
 def read_row(
