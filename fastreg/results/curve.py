@@ -103,7 +103,7 @@ class CurveFit(GaussianFit):
         spread = {"factor": self._fields["factor"]}
         spread["unit"] = self.sigma * tails.quantile(self._df_test, level)
         per_row = {} if weights is None else {"weights": np.atleast_1d(weights)}
-        return tails.limits(self._evaluate(new), self._evaluate(new, spread, per_row))
+        return tails.around(np, self._evaluate(new), self._evaluate(new, spread, per_row))
 
     def _remarks(self) -> list[str]:
         notes, where = [], " in some fits" if self.shape else ""

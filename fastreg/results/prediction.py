@@ -51,10 +51,8 @@ class _Predict(Step):
 
 
 @dataclass(frozen=True)
-class _Margin(Step):
-    """Half the width of the interval for the mean, or with "weights" for a new observation."""
-
-    design: Design
+class _Limits(_Predict):
+    """The interval for the mean, or with "weights" for a new observation."""
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         one = xp.ones_like(state["factor"][..., :1])
@@ -67,7 +65,8 @@ class _Margin(Step):
             variance = squared_norm(xp, basis)
         if "weights" in state:
             variance = variance + 1.0 / state["weights"]
-        return {"value": state["unit"] * xp.sqrt(variance)}
+        centre = super().finish(xp, sums, state)["value"]
+        return {"value": tails.around(xp, centre, state["unit"] * xp.sqrt(variance))}
 
 
 def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> Array:
@@ -85,11 +84,7 @@ def predict_interval(fit: WaldFit, new: NewRows, level: float, weights: Any) -> 
     }
     per_fit |= {"unit": fit.sigma * tails.quantile(fit._df_test, level), "df_resid": fit.df_resid}
     extra = {} if weights is None else {"weights": np.atleast_1d(weights)}
-    margin = over_rows(_Margin(fit._about.design), fit, per_fit, new, extra)
-    centre = over_rows(
-        _Predict(fit._about.design), fit, {"origin": per_fit["origin"], "local": fit._local}, new
-    )
-    return tails.limits(centre, margin)
+    return over_rows(_Limits(fit._about.design), fit, per_fit | {"local": fit._local}, new, extra)
 
 
 def over_rows(

@@ -5,7 +5,7 @@ from typing import Any
 from fastreg.core.arrays import Array, join
 from fastreg.core.status import has_estimates
 from fastreg.results import prediction
-from fastreg.results.fit import Fit
+from fastreg.results.fit import Fit, derived
 from fastreg.results.new_rows import NewRows
 
 
@@ -36,7 +36,7 @@ class LinearPredictor(Fit):
     def _has_estimates(self) -> Array:
         return has_estimates(self.status)
 
-    @property
+    @derived
     def _local(self) -> Array:
         """The coefficients in the local basis, with zero for those that were not estimated."""
         xp, moved = self._xp, self._fields["local"]

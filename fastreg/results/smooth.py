@@ -98,8 +98,8 @@ class SmoothFit(RowFit):
         )
         quantile, axis = tails.quantile(df, level), self._axis
         if axis is None:
-            return tails.limits(fitted, quantile[..., None] * stderr)
-        return tails.limits(fitted, np.moveaxis(quantile, axis, -1)[..., self._owner] * stderr)
+            return tails.around(np, fitted, quantile[..., None] * stderr)
+        return tails.around(np, fitted, np.moveaxis(quantile, axis, -1)[..., self._owner] * stderr)
 
     def to_frame(
         self,

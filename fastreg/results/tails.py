@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import Namespace
+from fastreg.core.arrays import Array, Namespace, join
 from fastreg.core.checks import as_level
 from fastreg.core.distributions import normal_tail, t_tail
 from fastreg.core.seams import State, Step
@@ -21,6 +21,12 @@ class _Tail(Step):
         if self.is_normal:
             return {"value": normal_tail(xp, t, log=self.log)}
         return {"value": t_tail(xp, t, state["df"], log=self.log)}
+
+
+@dataclass(frozen=True)
+class _Interval(Step):
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        return {"value": around(xp, state["centre"], state["quantile"] * state["stderr"])}
 
 
 def two_sided(
@@ -44,15 +50,27 @@ def f_tail(statistic: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.nd
 
 def interval(centre: np.ndarray, stderr: np.ndarray, df: np.ndarray, level: float) -> np.ndarray:
     """Limits on a new last axis, for values (..., m) with `df` (...)."""
-    return limits(centre, quantile(df, level)[..., None] * stderr)
+    given = {"centre": centre, "stderr": stderr, "quantile": quantile(df, level)[..., None]}
+    return engines.apply(np, _Interval(), given, np.broadcast_shapes(centre.shape, stderr.shape))
 
 
 def quantile(df: np.ndarray, level: float) -> np.ndarray:
     """The t that leaves 1 - level in both tails together."""
     from scipy.special import stdtrit
 
-    distinct, inverse = np.unique(df, return_inverse=True)  # quantiles are slow, and df repeat
-    return -stdtrit(distinct, (1 - as_level(level)) / 2)[inverse].reshape(np.shape(df))
+    # Quantiles are slow, and df repeat. Whole ones index a table, which spares a sort.
+    tail, df = (1 - as_level(level)) / 2, np.asarray(df)
+    if _is_asymptotic(df):
+        return np.broadcast_to(-stdtrit(np.inf, tail), df.shape)
+    counts = np.fmax(df, 0)
+    if (most := counts.max(initial=0)) < df.size and np.all(
+        (whole := counts.astype(np.intp)) == counts
+    ):
+        table, least = np.full(int(most) + 1, np.nan), int(np.fmin.reduce(df, None, initial=most))
+        table[least:] = -stdtrit(np.arange(least, most + 1), tail)
+        return table[whole]
+    distinct, inverse = np.unique(df, return_inverse=True)
+    return -stdtrit(distinct, tail)[inverse].reshape(df.shape)
 
 
 def _is_asymptotic(df: np.ndarray) -> bool:
@@ -61,5 +79,6 @@ def _is_asymptotic(df: np.ndarray) -> bool:
 
 
 @np.errstate(invalid="ignore")
-def limits(centre: np.ndarray, margin: np.ndarray) -> np.ndarray:
-    return np.stack([centre - margin, centre + margin], axis=-1)
+def around(xp: Namespace, centre: Array, margin: Array) -> Array:
+    """Limits on a new last axis."""
+    return join(xp, [(centre - margin)[..., None], (centre + margin)[..., None]])
