@@ -110,6 +110,23 @@ def test_the_most_columns_fit_in_shared_memory(kernels_of):
         assert "warning" not in compile_for("sm_90", kernel)
 
 
+def test_a_curve_compiles(kernels_of, monkeypatch):
+    from fastreg.engines.cuda import sweep
+
+    def curve(x, a, b, c):
+        return a * np.expm1(-b * x) * np.sin(x + c) + np.arctan(np.cos(c * x)) + np.floor(x)
+
+    def select(self, chunk, stage):  # nothing runs, so no fit has a flag
+        return None if stage.where == "widen" or stage.steps[0].wide else self._all_of(chunk)
+
+    def call(new):
+        monkeypatch.setattr(sweep.Sweeper, "select", select)
+        fr.curve_fit(curve, new(32), new(64, 32), [1, 1, 0], (-9, 9), max_iterations=1)
+
+    for kernel in kernels_of(call, wide=False):
+        assert "0 bytes spill stores" in compile_for("sm_90", kernel)
+
+
 def test_windows_compile(kernels_of, monkeypatch):
     """What they launch depends on the values, so these kernels also run."""
     import cupy

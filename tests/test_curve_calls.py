@@ -52,6 +52,7 @@ def test_starts_broadcast_against_the_fits():
     fit = fr.curve_fit(decay, x, y, np.array([START, [3, 2, 1]])[:, None])
     assert fit.shape == (2, 4)
     assert_allclose(fit.coef[0], fit.coef[1], rtol=1e-7)
+    assert_allclose(fr.curve_fit(decay, x, y, [y[:, 0], 1, 0]).coef, fit.coef[0], rtol=1e-7)
     assert fr.curve_fit(decay, x[:0], y[:0], START).coef.shape == (0, 3)
 
 

@@ -41,9 +41,9 @@ MODELS = {
 
 
 def linearised(model, a=1.1):
-    form, constants = trace(model, None, 1, 1)
+    expression, constants, _ = trace(model, None, 1, 1)
     given = {"constants": np.array([constants])}
-    value, slope = form.curve.linearise(np, X[:, None], np.array([[a]]), given, True)
+    value, slope = expression.linearise(np, X[:, None], np.array([[a]]), given, True)
     return value[:, 0], slope[:, 0]
 
 
@@ -78,7 +78,15 @@ def test_other_libraries_trace_alike(library):
 
 def test_what_combines_rows_is_never_traced():
     jnp = pytest.importorskip("jax.numpy")
+
+    def forgiving(x, a):
+        try:
+            return math.exp(a) * x
+        except Exception:
+            return 0 * x
+
     for model in (
+        forgiving,
         lambda x, a: a * (x - x.mean()),
         lambda x, a: a * (x - np.asarray(x).max()),
         lambda x, a: a * (x - x[0]),
@@ -89,7 +97,7 @@ def test_what_combines_rows_is_never_traced():
         lambda x, a: a * x * X,
         lambda x, a: a * x if a > 0 else x,
     ):
-        assert isinstance(trace(model, None, 1, 1), str)
+        assert trace(model, None, 1, 1).expression is None
 
 
 @pytest.mark.parametrize("library", ["numpy", "jax.numpy"])

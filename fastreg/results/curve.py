@@ -123,6 +123,10 @@ class CurveFit(GaussianFit):
         return cast(Form, self._about.model)
 
     @property
+    def _local(self) -> Array:
+        return self._xp.where(self._untested, 0.0, self.coef)
+
+    @property
     def _centred(self) -> Array:
         return self._xp.zeros_like(self.nobs)
 

@@ -2,57 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import is_jax_namespace
 
-from fastreg.core.arrays import Array, Namespace, to_host
+from fastreg.core.arrays import Array, is_traced, join, to_host
 from fastreg.core.curves import Curve
 from fastreg.core.curves.black_box import BlackBox
-from fastreg.core.curves.expression import Node
+from fastreg.core.curves.expression import Expression, Node
+from fastreg.core.seams import State
 from fastreg.inputs.curves.predictors import Bundle, as_called
 from fastreg.inputs.curves.recording import Tape, UntraceableError
+from fastreg.inputs.problem import Problem
 
-MAX_PARAMETERS = 100
 _ROUNDING = {8: 2e-14, 4: 5e-7}  # of a function's values, by their size in bytes
-
-
-class Signature(NamedTuple):
-    """The parameters that a function takes after x."""
-
-    named: tuple[str, ...] = ()
-    required: int = 0
-    rest: str | None = "p"  # the name of any *args
-
-    @classmethod
-    def of(cls, model: Any) -> Signature:
-        if not callable(model):
-            raise TypeError(f"model must be a function model(x, *params), not {model!r}")
-        try:
-            parameters = inspect.signature(model).parameters.values()
-        except ValueError:  # a builtin
-            return cls()
-        named = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][1:]
-        rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
-        return cls(tuple(p.name for p in named), sum(p.default is p.empty for p in named), rest)
-
-    def names(self, size: int) -> tuple[str, ...]:
-        """For a start of so many values."""
-        if size > MAX_PARAMETERS:
-            raise ValueError(
-                f"start has {size:,} values on its last axis, but a curve may have at most "
-                f"{MAX_PARAMETERS} parameters; start is (..., p)"
-            )
-        if size < max(self.required, 1) or (size > len(self.named) and self.rest is None):
-            raise ValueError(
-                f"start has {size} values on its last axis, but after x the model takes "
-                f"({', '.join(self.named)}); it is called as model(x, *start)"
-            )
-        return (*self.named[:size], *(f"{self.rest}{j}" for j in range(size - len(self.named))))
 
 
 class Form(NamedTuple):
@@ -63,18 +31,19 @@ class Form(NamedTuple):
     obstacle: str | None = None  # why it could not be traced
 
 
-def trace(
-    model: Callable[..., Any], axis: int | None, predictors: int, size: int
-) -> tuple[Form, list[Array]] | str:
-    """The function as an expression, and the constants that it reads; or else the obstacle.
+class Traced(NamedTuple):
+    expression: Expression | None
+    constants: Sequence[Array] = ()
+    obstacle: str | None = None
 
-    Every call traces afresh: nothing tells when a function's closure or globals have changed.
-    """
+
+def trace(model: Callable[..., Any], axis: int | None, predictors: int, size: int) -> Traced:
+    """Every call traces afresh: nothing tells when a function's closure or globals have changed."""
 
     def call(x: Sequence[Any], parameters: Sequence[Any]) -> Any:
         return model(x[0] if axis is None else Bundle(x, axis), *parameters)
 
-    obstacle = None
+    obstacle = "it needs true arrays"
     for through_jax in (False, True)[: 1 + (sys.modules.get("jax") is not None)]:
         tape = Tape()
         x = [tape.add_node(Node("x", leaf=j)) for j in range(predictors)]
@@ -86,33 +55,53 @@ def trace(
                 result = record(tape, call, x, parameters)
             else:
                 result = call(x, parameters)
-            expression, constants = tape.expression(result, size)
+            traced = Traced(*tape.expression(result, size))
         except UntraceableError as error:
             obstacle = str(error)
         except Exception:  # if it is the function's own, it comes again on true data
             continue
-        else:
-            return Form(expression, axis), constants
-    return obstacle or "it needs true arrays or numbers"
+        else:  # a function that has caught a refusal may have taken another path
+            return Traced(None, obstacle=tape.refusal) if tape.refusal else traced
+    return Traced(None, obstacle=obstacle)
 
 
 def black_box(
-    model: Callable[..., Any], axis: int | None, xp: Namespace, x: np.ndarray, start: np.ndarray
+    model: Callable[..., Any], axis: int | None, problem: Problem, given: State
 ) -> BlackBox:
-    """Calls the function once, on one fit's `x` (rows, k) and `start`: its errors surface here.
+    """Calls the function once, on the first fit, so that its errors surface even under a trace.
 
-    It is given NumPy arrays, or those of the data's library `xp` if it takes no others.
+    It is given NumPy arrays, or those of the data's library if it takes no others.
     """
+    xp, (x, start) = problem.library.xp, _first_fit(problem, given)
     function = _OnNumbers(model, axis, None)
     with np.errstate(all="ignore"):
         try:
             values = function.at(x, start)
         except TypeError:
-            if xp is np or xp.__name__.startswith("jax"):
+            if xp is np or is_jax_namespace(xp):
                 raise
             function = _OnNumbers(model, axis, xp.asarray)
             values = function.at(x, start)
     return BlackBox(function, len(start), _ROUNDING[4 if values.dtype == np.float32 else 8])
+
+
+def _first_fit(problem: Problem, given: State) -> tuple[np.ndarray, np.ndarray]:
+    """Its x and its start, on the host. Plausible numbers stand in for those that are not known."""
+
+    def first(array: Array, axes: int) -> np.ndarray:
+        if is_traced(array) or not math.prod(array.shape):
+            return np.full(array.shape[-axes:], math.nan)
+        return to_host(array[(*[0] * (array.ndim - axes), ...)]).astype(np.float64)
+
+    x = join(np, [first(block, 2) for block in problem.rows.columns["x"]])
+    if (runs := problem.layout.runs) is not None and len(runs.length):
+        rows = runs.start[0] + np.arange(runs.length[0])
+        x = x[rows if runs.order is None else runs.order[rows]]
+    usable = x[~np.isnan(x).any(axis=-1)]
+    start = np.nan_to_num(first(given["start"], 1), nan=1.0)
+    if "lower" in given:
+        start = np.fmin(np.fmax(start, first(given["lower"], 1)), first(given["upper"], 1))
+    return usable if len(usable) else np.linspace(1, 2, x.size).reshape(x.shape), start
 
 
 @dataclass(frozen=True, eq=False)

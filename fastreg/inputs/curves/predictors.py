@@ -10,8 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastreg.core.arrays import Array, namespace_of
+from fastreg.inputs import series
 from fastreg.inputs.curves.recording import UntraceableError
-from fastreg.inputs.libraries import library_of, without_mask
+from fastreg.inputs.curves.signature import Signature
+from fastreg.inputs.libraries import NUMPY, library_of, without_mask
+from fastreg.inputs.options import Options
+from fastreg.inputs.problem import Problem, prepare
 
 FIRST, LAST = -2, -1
 """One fit's x is (k, n), as for SciPy, or (n, k), as for `ols`. A single predictor has no axis."""
@@ -60,31 +64,49 @@ class _Probe:
         raise UntraceableError
 
 
-def indexed_axis(model: Callable[..., Any], size: int) -> int | None:
+def indexed_axis(model: Callable[..., Any], signature: Signature, start: Any) -> int | None:
     """The axis along which the function begins to take x apart, if it does."""
     probe = _Probe()
     with suppress(Exception), np.errstate(all="ignore"):  # a true error comes again, on true data
-        model(probe, *np.ones(size))
+        model(probe, *np.ones(signature.likely_size(start)))
     return probe.axis
 
 
-def axis_in(x: tuple[int, ...], y: tuple[int, ...], indexed: Callable[[], int | None]) -> Any:
-    """Given the arrays' shapes. One that is shaped like y is a single predictor for each fit."""
-    if len(x) < 2 or not y or x == y:
-        return None
-    if x[-1] != y[-1]:
-        return LAST if x[-2] == y[-1] and (x[-1] > 1 or indexed() == LAST) else None
-    axis = indexed()
-    return axis if x[-2] > 1 and (axis == FIRST or x[-2] == x[-1]) else None
+def prepare_curve(
+    x: Any, y: Any, options: Options, indexed: Callable[[], int | None]
+) -> tuple[Problem, int | None]:
+    """The problem, and the axis along which the model takes the predictors."""
+    if isinstance(x, str) or series.is_frame(x):
+        problem = prepare(x, y, options)
+        if not (count := problem.rows.widths["x"]):
+            raise ValueError("curve_fit needs a predictor, as in 'y ~ x'")
+        return problem, LAST if indexed() == LAST else FIRST if count > 1 else None
+    if _is_several(x):
+        return prepare(as_matrix(x, None), y, options), indexed() or FIRST
+
+    # An array holds several predictors if its shape says so, or else if the model indexes it.
+    own, of_y = _shape("x", x), (len(y),) if series.is_frame(y) else _shape("y", y)
+    axis = None if len(own) < 2 or own == of_y else indexed()
+    if len(own) > 1 and own[-2:-1] == of_y[-1:] and (own[-1:] != of_y[-1:] or axis == LAST):
+        return prepare(x, y, options), LAST if own[-1] > 1 or axis == LAST else None
+    if axis == FIRST and own[-2] > 1:
+        return prepare(as_matrix(x, FIRST), y, options), FIRST
+    return prepare(x, y, options, one_predictor=True), None
 
 
-def is_several(x: Any) -> bool:
+def _shape(name: str, value: Any) -> tuple[int, ...]:
+    if value is None:
+        raise TypeError(f"{name} must be an array, not None")
+    return tuple((value if hasattr(value, "shape") else NUMPY.numbers(name, value)).shape)
+
+
+def _is_several(x: Any) -> bool:
     return isinstance(x, tuple) and any(np.ndim(part) for part in x)
 
 
 def as_matrix(x: Any, axis: int | None) -> Array:
     """(..., n, k), from a tuple of predictors or an array that has them along `axis`."""
-    if not is_several(x):
+    if not _is_several(x):
         x = library_of({"x": x}).numbers("x", x)
         return namespace_of(x).moveaxis(x, FIRST, LAST) if axis == FIRST and x.ndim > 1 else x
     library = library_of({f"x[{j}]": part for j, part in enumerate(x)})

@@ -32,6 +32,7 @@ class Tape:
     def __init__(self) -> None:
         self._places: dict[Node, int] = {}
         self._constants: list[Any] = []
+        self.refusal: str | None = None
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return lambda *arguments: self.call(name, *arguments)
@@ -41,13 +42,17 @@ class Tape:
         if name in COMPOSITE:
             return self.lift(COMPOSITE[name](self, *arguments, **options))
         if name not in OPERATIONS or options:
-            raise UntraceableError(f"it calls {name}")
+            self.refuse(f"it calls {name}")
         values = [self.lift(argument) for argument in arguments]
         if all(value.is_boolean for value in values):
             name = _ON_BOOLEANS.get(name, name)
         truths = len(values) if name in _LOGIC else int(name == "where")
         values = [v.astype(bool if i < truths else float) for i, v in enumerate(values)]
         return self.add_node(Node(name, tuple(value.place for value in values)))
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.refusal = reason
+        raise UntraceableError(reason)
 
     def add_node(self, node: Node) -> Value:
         place = self._places.setdefault(node, len(self._places))
@@ -76,7 +81,7 @@ class Tape:
         if isinstance(value, int | float):
             return float(value)
         if math.prod(getattr(value, "shape", (0,))) != 1 or "complex" in str(value.dtype):
-            raise UntraceableError("it computes with an array or a complex number of its own")
+            self.refuse("it computes with an array or a complex number of its own")
         return None if is_recorded(value) else float(to_host(value).item())
 
     def expression(self, result: Any, size: int) -> tuple[Expression, list[Array]]:
@@ -100,6 +105,10 @@ def _operator(name: str) -> Any:
 
 def _both_ways(name: str) -> tuple[Any, Any]:
     return _operator(name), lambda self, other: self.tape.call(name, other, self)
+
+
+def _refusal(reason: str) -> Any:
+    return lambda self, *_, **__: self.tape.refuse(reason)
 
 
 def _dispatch(name: str, arguments: Any, options: Any) -> Value:
@@ -131,6 +140,11 @@ class Value:
     __neg__, __pos__, __abs__ = _operator("negative"), _operator("positive"), _operator("abs")
     __invert__, clip = _operator("logical_not"), _operator("clip")
 
+    __bool__ = _refusal("it branches on its arguments")
+    __array__ = _refusal("it makes an array of its arguments")
+    __float__ = __int__ = _refusal("it turns an argument into a Python number")
+    __len__ = __getitem__ = __setitem__ = _refusal("it indexes or counts the rows")
+
     def astype(self, dtype: Any) -> Value:
         kind = np.dtype(dtype).kind
         if kind == "b":
@@ -138,7 +152,7 @@ class Value:
         if self.is_boolean:
             return self.tape.where(self, 1.0, 0.0)
         if kind != "f":
-            raise UntraceableError(f"it converts to {np.dtype(dtype)}")
+            self.tape.refuse(f"it converts to {np.dtype(dtype)}")
         return self
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
@@ -158,9 +172,3 @@ class Value:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Value:
         return _dispatch(function.__name__.removeprefix("special_"), args, kwargs)
-
-    def __bool__(self) -> NoReturn:
-        raise UntraceableError("it branches on its arguments")
-
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise UntraceableError("it makes an array of its arguments")

@@ -15,20 +15,46 @@ from fastreg.core.arrays import (
     is_traced,
     join,
 )
-from fastreg.core.seams import Data
+from fastreg.core.seams import Data, State
 from fastreg.inputs.curves.predictors import as_called
+from fastreg.inputs.curves.signature import MAX_PARAMETERS
 from fastreg.inputs.libraries import Library, is_on_host, without_mask
+from fastreg.inputs.penalties import beside_alpha
 from fastreg.inputs.problem import Problem
 
 
+def following(problem: Problem, name: str, value: Any) -> Problem:
+    """Host data follow this argument, or any array listed in it, into its library."""
+    if not isinstance(value, list | tuple):
+        return beside_alpha(problem, value, name)
+    for part in value[:MAX_PARAMETERS]:
+        problem = following(problem, name, part)
+    return problem
+
+
 def as_parameters(library: Library, name: str, value: Any) -> Array:
-    """Floating numbers of the library. A list of its arrays is stacked along a last axis."""
-    if isinstance(value, list | tuple) and not all(map(is_on_host, value)):
-        return _stacked(library, name, value)
-    if value is None or isinstance(value, str | dict):
-        raise TypeError(f"{name} must hold a number for each parameter, in order, not {value!r}")
-    array = without_mask(library.numbers(name, value))
-    return library.xp.astype(array, float_type(library.xp, library.widest_float), copy=False)
+    """(..., p). A list with a scalar in it has an entry for each parameter, which may be an array
+    over the fits."""
+    if isinstance(value, list | tuple) and not all(isinstance(v, int | float) for v in value):
+        if 0 in map(np.ndim, value):
+            return _stacked(library, name, value)
+        if not all(map(is_on_host, value)):
+            return library.xp.stack([_floats(library, name, part) for part in value])
+    array = _floats(library, name, value)
+    return array if array.ndim else array[None]
+
+
+def lined_up(given: State, batch: tuple[int, ...]) -> tuple[dict[str, Array], tuple[int, ...]]:
+    """With an axis for each of the fits', and their shape."""
+    for name, value in given.items():
+        try:
+            batch = np.broadcast_shapes(batch, tuple(value.shape[:-1]))
+        except ValueError:
+            raise ValueError(
+                f"{name if name == 'start' else 'bounds'} of shape {tuple(value.shape)} must be "
+                f"(..., p), with leading axes that broadcast against the fits, {batch}"
+            ) from None
+    return {n: a[(*[None] * (len(batch) + 1 - a.ndim), ...)] for n, a in given.items()}, batch
 
 
 def as_bounds(library: Library, bounds: Any, size: int) -> dict[str, Array]:
@@ -40,7 +66,7 @@ def as_bounds(library: Library, bounds: Any, size: int) -> dict[str, Array]:
     limits = {}
     for name, side in zip(("lower", "upper"), pair, strict=True):
         limit = as_parameters(library, "bounds", side)
-        if limit.ndim and limit.shape[-1] not in (1, size):
+        if limit.shape[-1] not in (1, size):
             raise ValueError(f"bounds must be {usage}, but {name} has shape {tuple(limit.shape)}")
         limits[name] = library.xp.broadcast_to(limit, (*limit.shape[:-1], size))
     return limits
@@ -49,11 +75,9 @@ def as_bounds(library: Library, bounds: Any, size: int) -> dict[str, Array]:
 def check_within(given: dict[str, Array], names: tuple[str, ...], *, is_guess: bool) -> None:
     """A guess that a function made may stray, and is moved to the nearest bound."""
     lower, upper, start = given["lower"], given["upper"], given["start"]
+    strays = (start < lower) | (start > upper)
     faults = {"bounds must have lower < upper, but not so for {}": ~(lower < upper)}
-    if not is_guess:
-        faults["start must lie within the bounds, but {} does not"] = (start < lower) | (
-            start > upper
-        )
+    faults |= {} if is_guess else {"start must lie within the bounds, but {} does not": strays}
     for message, holds in faults.items():
         if is_known_to_hold(holds):
             name = next(n for j, n in enumerate(names) if is_known_to_hold(holds[..., j]))
@@ -104,7 +128,7 @@ def _guess(
     name = "what start returned"
     start = (_stacked if isinstance(start, list | tuple) else as_parameters)(library, name, start)
     sizes = zip(start.shape[-2::-1], batch[::-1], strict=False)
-    if not 0 < start.ndim <= len(batch) + 1 or any(own not in (1, size) for own, size in sizes):
+    if start.ndim > len(batch) + 1 or any(own not in (1, size) for own, size in sizes):
         raise ValueError(
             f"for a y of shape {tuple(y.shape[:-1])}, start must return (..., p), or a list of the "
             f"p parameters' values, but it returned shape {tuple(start.shape)}"
@@ -131,7 +155,7 @@ def _filled(xp: Namespace, values: Array, unused: Array) -> Array:
 
 
 def _stacked(library: Library, name: str, values: Any) -> Array:
-    parts = [as_parameters(library, name, value)[..., None] for value in values]
+    parts = [_floats(library, name, value)[..., None] for value in values]
     try:
         return join(library.xp, parts)
     except ValueError:
@@ -139,3 +163,10 @@ def _stacked(library: Library, name: str, values: Any) -> Array:
         raise ValueError(
             f"the entries of {name} must broadcast, but have shapes {shapes}"
         ) from None
+
+
+def _floats(library: Library, name: str, value: Any) -> Array:
+    if value is None or isinstance(value, str | dict):
+        raise TypeError(f"{name} must hold a number for each parameter, in order, not {value!r}")
+    array = without_mask(library.numbers(name, value))
+    return library.xp.astype(array, float_type(library.xp, library.widest_float), copy=False)
