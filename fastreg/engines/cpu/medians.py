@@ -8,17 +8,16 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from fastreg.core.median import Median, middle_values
+from fastreg.core.median import HALVES, Median, middle_values
 from fastreg.engines import pieces
 from fastreg.engines.chunks import Chunk
 from fastreg.engines.cpu.launch import Tasks, launch
-from fastreg.engines.cpu.rows import LONGEST
-from fastreg.engines.gathered import similar_lengths
+from fastreg.engines.cpu.sorting import MOST_RANKED
 from fastreg.engines.threads import for_each
 from fastreg.engines.tracing import SUMS, Program, TracedMedian
 
-_PIECE = 504
-_ROWS_AT_ONCE = 1 << 21
+_PIECE = 248
+_PIECES_AT_ONCE, _PIECES_FOR_A_THREAD = 1 << 13, 1 << 9
 
 
 def add_rows(summing: Program, chunk: Chunk, tasks: Tasks) -> np.ndarray:
@@ -28,29 +27,40 @@ def add_rows(summing: Program, chunk: Chunk, tasks: Tasks) -> np.ndarray:
         launch(summing, chunk, tasks, {SUMS: sums})
         return sums
     tables = np.arange(tasks.size) if tasks.fits is None else tasks.fits, tasks.start, tasks.length
-    short, long = np.flatnonzero(tasks.length <= LONGEST), np.flatnonzero(tasks.length > LONGEST)
+    is_long = tasks.length > MOST_RANKED
+    short, long = np.flatnonzero(~is_long), np.flatnonzero(is_long)
     if len(short):
         part = sums[short]
         launch(summing, chunk, Tasks(len(short), *(t[short] for t in tables)), {SUMS: part})
         sums[short] = part
-    for group in similar_lengths(tasks.length[long], _ROWS_AT_ONCE, 1):
-        sums[long[group]] = _add_long(summing, chunk, *(t[long[group]] for t in tables))
+    counts = -(-tasks.length[long] // _PIECE)
+    for count in np.unique(counts):
+        for group in _parts(long[counts == count], _PIECES_AT_ONCE // count):
+            sums[group] = _add_long(summing, chunk, *(t[group] for t in tables))
     return sums
 
 
 def _add_long(
     summing: Program, chunk: Chunk, fits: np.ndarray, start: np.ndarray, length: np.ndarray
 ) -> np.ndarray:
+    """For fits of equally many pieces."""
     median, size, cuts = summing.rows.median, summing.rows.size, pieces.cut(start, length, _PIECE)
     assert median is not None
     tasks = Tasks(len(cuts.owner), fits[cuts.owner], cuts.start, cuts.length)
     records = np.empty((tasks.size, size + len(median.columns) * _PIECE))
     launch(_spilling(summing), chunk, tasks, {SUMS: records})
+    by_fit = records.reshape(len(fits), -1, records.shape[-1])
     with np.errstate(all="ignore"):
         sums = pieces.merge(np, cuts, records[:, :size], halves=1)
-    by_fit = np.split(records, np.flatnonzero(cuts.rank == 0)[1:])
-    for_each(partial(_select, median), list(zip(sums, by_fit, strict=True)))
+    most = _PIECES_FOR_A_THREAD // by_fit.shape[1]
+    shares = zip(_parts(sums, most), _parts(by_fit, most), strict=True)
+    for_each(partial(_select, median), list(shares))
     return sums
+
+
+def _parts(array: np.ndarray, most: int) -> list[np.ndarray]:
+    step = max(1, most)
+    return [array[first : first + step] for first in range(0, len(array), step)]
 
 
 @lru_cache(maxsize=256)
@@ -61,15 +71,20 @@ def _spilling(summing: Program) -> Program:
 
 
 @np.errstate(all="ignore")
-def _select(median: TracedMedian, fit: tuple[np.ndarray, np.ndarray]) -> None:
-    """Put the middle values among a fit's sums, from the records of its pieces."""
-    sums, records = fit
-    middle = sums[median.place : median.place + 2]
+def _select(median: TracedMedian, fits: tuple[np.ndarray, np.ndarray]) -> None:
+    """Put the middle values among some fits' sums, from the records of their pieces."""
+    sums, records = fits
+    middle, size = sums[:, median.place : median.place + 2], sums.shape[1]
     if len(median.columns) == 2:
-        values, counts = (a.reshape(-1, 1) for a in np.hsplit(records[:, len(sums) :], 2))
+        values, counts = (a.reshape(len(a), -1, 1) for a in np.dsplit(records[..., size:], 2))
         middle[:] = middle_values(np, [Median(values, counts > 0.0, counts)])
         return
-    records[:, : len(sums)] = np.inf  # like unused rows, so that the rest needs no copy
-    flat, used = records.reshape(-1), int(middle[0])
-    flat.partition(used // 2)
-    middle[:] = flat[: (used + 1) // 2 or 1].max(), flat[used // 2]
+    records[..., :size] = np.inf  # like unused rows, so that the rest needs no copy
+    flat, places = records.reshape(len(sums), -1), (middle * HALVES).astype(np.intp)
+    lower, upper = places[0]
+    if np.all(places == places[0]):
+        flat.partition(upper)  # NumPy vectorises this only for a single place
+        flat[:, lower] = flat[:, : lower + 1].max(axis=1)
+    else:
+        flat.sort()
+    middle[:] = np.take_along_axis(flat, places, axis=1)

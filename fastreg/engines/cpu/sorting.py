@@ -7,9 +7,12 @@ import math
 
 from fastreg.core.median import HALVES
 from fastreg.engines.cpu.printer import Printer, Value
-from fastreg.engines.cpu.rows import LONGEST, Row
+from fastreg.engines.cpu.rows import Row
 from fastreg.engines.cpu.scratch import Scratch
 from fastreg.engines.tracing import SUMS, TracedMedian
+
+MOST_RANKED = 512
+"""The most rows that one lane sorts. Beyond, selection by NumPy is faster."""
 
 
 class Ranking:
@@ -17,7 +20,7 @@ class Ranking:
 
     def __init__(self, scratch: Scratch, median: TracedMedian) -> None:
         self._median, self._middle = median, scratch.starts[SUMS] + median.place
-        self._columns = [scratch.reserve(median.spilled or LONGEST) for _ in median.columns]
+        self._columns = [scratch.reserve(median.spilled or MOST_RANKED) for _ in median.columns]
 
     def keep(self, p: Printer, index: str, row: Row) -> None:
         for column, value in zip(self._columns, row(self._median.columns), strict=True):

@@ -8,6 +8,7 @@ from fastreg.engines.chunks import Chunk, row_ranges
 from fastreg.engines.cpu import medians
 from fastreg.engines.cpu.launch import Tasks, launch
 from fastreg.engines.cpu.rows import LONGEST
+from fastreg.engines.cpu.sorting import MOST_RANKED
 from fastreg.engines.cpu.windows import slide
 from fastreg.engines.tracing import ANCHOR, SUMS, Signature, program, trace_rows
 from fastreg.engines.windows import portable
@@ -39,6 +40,8 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
     if trace is None or tasks.size == 0 or (batch.plan.width > _WIDEST and trace.halves == 1):
         gathered.sweep(step, chunk, fits)
         return
+    if trace.median is not None and longest > MOST_RANKED:
+        is_long, signature = True, signature._replace(padded=True)
 
     outputs = chunk.make_room(signature)
     budget = _budget(chunk, tasks)
