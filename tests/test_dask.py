@@ -62,6 +62,7 @@ def test_inference_stays_lazy(data):
         lambda fit: fit.pvalue,
         lambda fit: fit.cov,
         lambda fit: fit.conf_int(0.9),
+        lambda fit: fit.conf_int(0.5),
         lambda fit: fit.t_test("x1", 0.1).pvalue,
         lambda fit: fit.f_test(["x1", "x2"]).statistic,
         lambda fit: fit.anova().sum_sq,

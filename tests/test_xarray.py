@@ -59,6 +59,7 @@ def test_trend_is_per_day_where_xarray_has_nanoseconds(y):
     assert "Counted in days" in fit.summary()
     assert found.lat.attrs == {"units": "degrees_north"}
     assert "time" not in found.coords
+    xr.testing.assert_identical(fit.predict(y.to_dataset()), fit.predict(y.time))
     found["slope"] *= 365.25
 
 
@@ -119,6 +120,16 @@ def test_plain_arrays_along_the_rows_go_by_position(X, y):
     expected = fr.ols(design, plain(X, y)[1], weights=weights)
     assert_same(fr.ols(design, y, dim="time", weights=pd.Series(weights)).coef, expected.coef)
     assert fr.ols(None, y, dim="time").to_dataset().term.values.tolist() == ["Intercept"]
+
+
+def test_dimensions_may_have_any_name_and_size(X, y):
+    names = {"time": "rows", "driver": "terms", "lat": "points", "lon": "parameters"}
+    X = X.rename(names)
+    fit = fr.ols(X, y.rename({old: names[old] for old in y.dims}), dim="rows")
+    assert fit.to_dataset().coef.dims == ("points", "parameters", "term")
+    assert fit.names == ["Intercept", "rain", "sun"]
+    for size in (0, 1):
+        assert fr.linregress(y.time, y[:, :size], dim="time").to_dataset().sizes["lat"] == size
 
 
 def test_datasets_and_formulas_name_their_predictors(X, y):

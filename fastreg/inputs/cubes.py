@@ -94,7 +94,9 @@ def read_cubes(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Cube]:
     elif term_dim is not None:
         raise ValueError("term_dim= names a dimension of predictors, but this call has none")
     if x is not None:
-        naming = _naming(x, variables, term_dim)
+        if not variables and term_dim is None and TERMS not in x.dims and x.name is not None:
+            variables = (x.name,)
+        naming = _naming(x, variables)
         arrays[lead] = dimensions.predictors(lead, x, term_dim)
     arrays |= _with_parameters(arrays)
 
@@ -201,10 +203,8 @@ def _term_dim(name: str, dims: Dims, taken: set[Hashable], asked: Hashable) -> H
     )
 
 
-def _naming(x: Any, variables: Dims, term_dim: Hashable) -> Naming:
+def _naming(x: Any, variables: Dims) -> Naming:
     columns = {name: x[i] if hasattr(x, "data_vars") else x for i, name in enumerate(variables)}
-    if not variables and term_dim is None and TERMS not in x.dims and x.name is not None:
-        columns = {x.name: x}
     dates = tuple(str(name) for name, column in columns.items() if dimensions.is_time(column))
     return Naming(tuple(map(str, columns)), dates)
 

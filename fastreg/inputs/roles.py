@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 _MOST_PARTS = 32
-ROWS, TERMS, POINTS, PARAMETERS = "rows", "terms", "points", "parameters"
+
+ROWS, TERMS, POINTS, PARAMETERS = "<rows>", "<terms>", "<points>", "<parameters>"
+"""Spelt so that no dimension of a DataArray will have the same name."""
 
 
 class Role(NamedTuple):

@@ -91,10 +91,9 @@ def batch_coords(about: Description, shape: tuple[int, ...]) -> Any:
     positions, keys = {}, {}
     for labels in about.labels:
         axes = labels.axes(shape)
-        corner = tuple(slice(None) if axis in axes else slice(1) for axis in range(len(shape)))
-        index = np.broadcast_to(labels.index, np.maximum(shape, 1) if not axes else shape)[corner]
-        names = tuple(dims[axis] for axis in axes)
-        index = index.reshape([shape[axis] for axis in axes])
+        names, sizes = tuple(dims[axis] for axis in axes), [shape[axis] for axis in axes]
+        spread = [shape[axis] if axis in axes else 1 for axis in range(len(shape))]
+        index = np.broadcast_to(labels.index, spread).reshape(sizes)
         if cube is not None and labels.kind in ("dim", "row"):
             dim = cube.dim if labels.kind == "row" else cube.dim_of(labels)
             positions[dim] = index if names in ((dim,), ()) else xr.Variable(names, index)

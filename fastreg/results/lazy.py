@@ -20,9 +20,6 @@ from fastreg.results.datasets import axes_of, to_dataset
 from fastreg.results.description import Description
 from fastreg.results.fit import AT_NEW_ROWS, Fit
 
-_REPORTS = ("summary", "to_frame")
-"""They describe all fits at once, and so compute them."""
-
 
 class Lazy(DaskMethodsMixin):  # type: ignore[misc]
     """A result that is not yet computed, or a part of one, such as a test.
@@ -50,8 +47,6 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
         if name.startswith("_"):
             raise AttributeError(f"a lazy result has no attribute {name!r}; call compute() first")
         value = getattr(_follow(self._path, self._sample), name)
-        if name in _REPORTS:
-            return lambda *args, **keywords: getattr(self.compute(), name)(*args, **keywords)
         if callable(value):
             return partial(self._call, name)
         return self._part(name, partial(_attribute, name), value)
@@ -96,7 +91,9 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
 
             return at_new_rows(self, getattr(type(self._sample), name), args, keywords)
         step = partial(_result_of, name, args, keywords)
-        return self._part(name, step, step(_follow(self._path, self._sample)))
+        value = step(_follow(self._path, self._sample))
+        part = self._part(name, step, value)
+        return step(self.compute()) if part is value else part  # a report on all the fits
 
     def _part(self, name: str, step: Callable[[Any], Any], value: Any) -> Any:
         """`value` is what the step gives on the sample."""
@@ -107,7 +104,7 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
         if isinstance(value, Fit) and value.shape == self._sample.shape:
             blocks = self._blocks.map_blocks(partial(_follow, path), meta=self._blocks._meta)
             return LazyFit(blocks, value, self._about)
-        if hasattr(value, "to_frame"):
+        if isinstance(getattr(value, "_about", None), Description):  # a test
             return Lazy(self._blocks, self._sample, self._about, path)
         return value
 
