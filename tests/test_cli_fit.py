@@ -229,7 +229,7 @@ def test_it_reads_a_pipe_and_is_quiet_when_its_own_breaks():
         ("data.csv y~x --min-rows -1", "--min-rows must be at least 0"),
         ("data.csv y~x --window 5d", "--time"),
         ("data.csv y~x --by site,plot", "repeat the flag"),
-        ("data.csv y~x --date-format %d/%m", "fits no predictor"),
+        ("data.csv y~x --date-format %d/%m", "fits no column"),
         ("data.csv y~x --model influence --table fits", "--table must be one of 'rows'"),
         ("data.csv y~x --skip -1", "--skip must be at least 0"),
         ("data.csv y~x --encoding klingon", "--encoding klingon is unknown"),

@@ -150,7 +150,8 @@ def test_numbers_come_through_to_the_last_bit(run, seed):
 
 
 @pytest.mark.parametrize(
-    "keys", [["007", "07", "7"], ["1.1", "1.10"], ["NA", "NZ", None], [2, 10], ["1e3", "true"]]
+    "keys",
+    [["007", "07", "7"], ["1.0", "1.1", "1.10"], ["NA", "NZ", None], [2, 10], ["1e3", "true"]],
 )
 def test_keys_stay_as_typed(run, keys):
     content = "key,y\n" + "".join(f"{key or ''},1\n" for key in keys)

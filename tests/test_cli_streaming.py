@@ -132,14 +132,14 @@ def test_hive_folders_are_columns(assert_streams, frame, files):
     assert_streams(files, frame[["x", "y", "soil", "site"]], "y ~ .")
 
 
-@pytest.mark.parametrize("late", ["007", "A7", " 7", "7.0", "NA", ""])
+@pytest.mark.parametrize("late", ["007", "A7", " 7", "NA", ""])
 def test_a_late_key_of_another_type(assert_streams, frame, late):
     frame["site"] = [*frame.site[:-20], *[late] * 20]
     save(frame, "data.csv")
     assert_streams("data.csv", frame, "y ~ x", "--by=site")
 
 
-@pytest.mark.parametrize("late", ["1", "2.5", "7.0", "07", "none"])
+@pytest.mark.parametrize("late", ["1", "2.5", "07", "none"])
 def test_a_late_level_may_become_the_reference(assert_streams, frame, late):
     frame["site"] = [*frame.site[:-20], *[late] * 20]
     save(frame, "data.csv")
@@ -195,6 +195,20 @@ def test_files_that_disagree(fit, first, second, message):
     Path("a.csv").write_text(first)
     Path("b.csv").write_text(second)
     assert message in fit("a.csv b.csv", "y ~ .", STREAMED)
+
+
+def test_keys_that_two_programs_spell_differently(assert_streams, fit, frame):
+    frame = frame.assign(wet=frame.z > 0, day=np.where(frame.w > 2, "2024-01-02", "2024-02-01"))
+    other = frame[300:].astype({"site": float})
+    other["wet"] = other.wet.map(str).str.upper()
+    other["day"] = pd.to_datetime(other.day).dt.strftime("%d/%m/%Y")
+    save(frame[:300], "a.csv")
+    save(other, "b.csv")
+    assert_streams(
+        "a.csv b.csv", frame, "y ~ day", "--by=site", "--by=wet", "--date-format=%d/%m/%Y"
+    )
+    assert_streams("b.csv a.csv", frame, "y ~ C(site)", "--by=day", "--date-format=%d/%m/%Y")
+    assert "writes dates both as 2024-0" in fit("a.csv b.csv", "y ~ x", "--by=day")
 
 
 def test_a_cut_archive_is_an_error(fit, frame):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastreg.cli.console import note
 from fastreg.cli.fit import dates, numbers
-from fastreg.cli.fit.labels import Labels, trimmed
-from fastreg.cli.fit.roles import Role
+from fastreg.cli.fit.labels import TRUTH, Labels, as_text, trimmed
+from fastreg.cli.fit.roles import LABELS, Role
 from fastreg.cli.fit.sheets import Sheet
 
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", r"\N")
@@ -34,6 +35,7 @@ class Column:
         self._na, self._given_form = na, date_format
         self._missing = [*(("",) if role is Role.KEY else _MISSING), *na]
         self._is_plain = not (na or date_format)  # so far, only bare numbers
+        self._is_stored_text = False  # by Parquet, whose key of '7' is no number
         self._form: str | None = None
         self._mark: str | None = None
         self._first_amount = ""  # among the levels of a predictor, with its place
@@ -43,10 +45,8 @@ class Column:
         try:
             if cells.type != pa.string():
                 values = self._stored(cells)
-            elif self.role is Role.KEY:
-                values = self._key(cells, is_stored=sheet.delimiter is None)
-            elif self.role is Role.FACTOR:
-                values = self.labels.read(cells, self._missing, may_be_whole=True)
+            elif self.role in LABELS:
+                values = self._label(cells, is_stored=sheet.delimiter is None)
             else:
                 values = self._variable(cells)
             if values.null_count == len(values):
@@ -55,26 +55,42 @@ class Column:
         except _Stray as stray:
             raise ValueError(f"{self._quote(sheet, stray.args[0])} {stray.args[1]}") from None
         if self.role is Role.PREDICTOR and self.kind == pa.string():
-            if not self._first_amount and self.labels.count(_AMOUNT):
+            if not self._first_amount and self.labels.matching(_AMOUNT):
                 row = pc.index(pc.match_substring_regex(cells, _AMOUNT), True).as_py()
                 self._first_amount = self._quote(sheet, row)
-            self.refuse_amounts(_MOST_DOSES)
+            self._refuse_amounts(_MOST_DOSES)
         return values
 
-    def refuse_amounts(self, most: float) -> None:
+    def unite(self, parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+        """What `read` gave for some sheets, in the type of all."""
+        chunks = [chunk for part in parts for chunk in part.chunks]
+        if self.kind != pa.string():
+            kind = pa.float64() if self.kind == pa.null() else self.kind
+            return pa.chunked_array([chunk.cast(kind) for chunk in chunks])
+        if self.role not in LABELS or self._is_stored_text:
+            return as_text(chunks)
+        return self.labels.as_values(chunks, self._mark, may_be_fractions=self.role is Role.FACTOR)
+
+    def conclude(self, rows: int) -> None:
+        """What only all the labels together can show."""
+        self._refuse_amounts(rows / 2)
+        if (iso := self.labels.matching(dates.ISO)) and (
+            other := self.labels.matching(dates.OTHER)
+        ):
+            raise ValueError(
+                f"column {self.name!r} writes dates both as {iso[0]} and as {other[0]}; "
+                "pass the second form to --date-format"
+            )
+        if pair := self.labels.lookalikes():
+            note(f"column {self.name!r} has both {pair[0]!r} and {pair[1]!r}, which are kept apart")
+
+    def _refuse_amounts(self, most: float) -> None:
         """A few doses, such as 10mg and 20mg, are levels; many different ones are measurements."""
-        if self._first_amount and self.labels.count(_AMOUNT) > most:
+        if self._first_amount and len(self.labels.matching(_AMOUNT)) > most:
             raise ValueError(
                 f"{self._first_amount} is not a number; correct it, or for dates pass "
                 f"--date-format{self._if_factor}"
             )
-
-    def unite(self, parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-        """What `read` gave for some sheets, in the type of all."""
-        if self.kind != pa.string():
-            kind = pa.float64() if self.kind == pa.null() else self.kind
-            return pa.chunked_array([c for part in parts for c in part.cast(kind).chunks], kind)
-        return self.labels.unite(parts, self._mark, may_be_numbers=self.role is Role.FACTOR)
 
     def _stored(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         """Parquet has types of its own, but its -999 may be missing too."""
@@ -82,15 +98,20 @@ class Column:
             cells = cells.cast(pa.string()).cast(pa.float64())  # the direct cast rounds twice
         if self._na and pa.types.is_primitive(cells.type):
             cells = pc.if_else(pc.is_in(cells.cast(pa.string()), pa.array(self._na)), None, cells)
-        if self.role is Role.FACTOR:
+        is_whole_key = self.role is Role.KEY and pa.types.is_integer(cells.type)  # none need them
+        if self.role in LABELS and _has_one_spelling(cells.type) and not is_whole_key:
             self.labels.add(pc.unique(cells).cast(pa.string()))
         return cells
 
-    def _key(self, cells: pa.ChunkedArray, *, is_stored: bool) -> pa.ChunkedArray:
-        """Labels as typed: 007 is not 7, and NA may be Namibia."""
-        if not (is_stored or self._na) and (whole := numbers.whole_numbers(cells)) is not None:
-            return whole
-        return self.labels.read(cells, self._missing, may_be_whole=not is_stored)
+    def _label(self, cells: pa.ChunkedArray, *, is_stored: bool) -> pa.ChunkedArray:
+        """As typed: 007 is not 7, and a key of NA may be Namibia."""
+        if self.role is Role.KEY:
+            self._is_stored_text |= is_stored and cells.null_count < len(cells)
+            is_plain = self._is_plain and not is_stored
+            if is_plain and (whole := numbers.whole_numbers(cells)) is not None:
+                return whole
+            self._is_plain = False
+        return self.labels.read(cells, self._missing, self._given_form)
 
     def _variable(self, raw: pa.ChunkedArray) -> pa.ChunkedArray:
         """Numbers, dates or truth values; a factor only if no cell is a number."""
@@ -103,27 +124,25 @@ class Column:
         first = cells[_first_valid(cells)].as_py()
         if self.kind == pa.null() and self._given_form and dates.read(first, self._given_form):
             self._form = self._given_form
-        if self._form:
-            return self._dates(cells, [self._form])
+        if self._form or re.match(dates.ISO, first):
+            return self._dates(cells, self._form or self._given_form)
         if (values := self._plain_numbers(cells)) is not None:
-            return values
-        if re.match(dates.ISO, first) and (values := dates.parse_iso(cells)) is not None:
             return values
 
         distinct, number = pc.unique(cells).drop_null(), numbers.pattern(self._mark)
         is_number = pc.match_substring_regex(distinct, number)
         if pc.all(is_number).as_py():
             return numbers.parse(cells, self._mark)
-        if pc.all(pc.match_substring_regex(distinct, "^(?i:true|false)$")).as_py():
+        if pc.all(pc.match_substring_regex(distinct, TRUTH)).as_py():
             return cells.cast(pa.bool_())
-        if re.match(dates.ISO, first):
-            problem = f"is not a date like those above it; correct it, or {_IF_MISSING}"
-            raise _Stray(dates.first_not_iso(cells), problem + self._if_factor)
+        if pa.types.is_temporal(self.kind):
+            return self._dates(cells, self._given_form)
         if self.kind == pa.null() and not is_number[0].as_py() and (forms := dates.forms_of(first)):
-            return self._dates(cells, forms)
+            self._form = self._only_form(cells, distinct, forms)
+            return self._dates(cells, self._form)
         has_digits = pc.any(pc.match_substring_regex(distinct.filter(is_number), r"\d")).as_py()
         if self.role in (Role.PREDICTOR, Role.OUTCOME) and not has_digits:
-            return self.labels.read(cells, (), may_be_whole=False)
+            return self.labels.read(cells, ())
         stray = pc.index(pc.match_substring_regex(cells, number), False).as_py()
         has_mark = re.fullmatch(r"[-+\d]*[.,][\d.,]+", cells[stray].as_py())
         fix = "check --decimal" if has_mark else _IF_MISSING
@@ -135,26 +154,28 @@ class Column:
         whole = numbers.cast(cells, pa.int64()) if self.role is Role.TIME else None
         return numbers.parse_plain(cells, self._mark) if whole is None else whole
 
-    def _dates(self, cells: pa.ChunkedArray, forms: Sequence[str]) -> pa.ChunkedArray:
-        """By the only one of these formats that fits every cell."""
-        readings = {form: dates.parse(cells, form) for form in forms}
-        self._form = min(forms, key=lambda form: readings[form].null_count)
-        values = readings[self._form]
-        if values.null_count > cells.null_count:
-            stray = pc.index(pc.and_(pc.is_null(values), pc.is_valid(cells)), True).as_py()
-            problem = f"is not a date of the form {self._form}; correct it, or pass --date-format"
-            raise _Stray(stray, problem + self._if_factor)
-        if sum(other.null_count == cells.null_count for other in readings.values()) > 1:
+    def _only_form(self, cells: pa.ChunkedArray, distinct: pa.Array, forms: list[str]) -> str:
+        """The format that fits the most cells."""
+        texts = distinct.to_pylist()
+        counts = [sum(dates.read(text, form) is not None for text in texts) for form in forms]
+        if counts.count(max(counts)) > 1:
             flags = " or ".join(f"--date-format '{form}'" for form in forms)
             problem = f"could be day or month first; pass {flags}{self._if_factor}"
             raise _Stray(_first_valid(cells), problem)
+        return forms[counts.index(max(counts))]
+
+    def _dates(self, cells: pa.ChunkedArray, form: str | None) -> pa.ChunkedArray:
+        """Of this format, or ISO."""
+        cells = dates.in_iso(cells, form) if form else cells
+        if (values := dates.parse_iso(cells)) is None:
+            fix = f"correct it, give its form to --date-format, or {_IF_MISSING}{self._if_factor}"
+            raise _Stray(dates.first_not_iso(cells), f"is not a date like those before it; {fix}")
         return values
 
     def _widen(self, values: pa.ChunkedArray) -> None:
         own = pa.string() if pa.types.is_dictionary(values.type) else values.type
         kinds = {self.kind, own} - {pa.null()}
-        is_label = self.role in (Role.KEY, Role.FACTOR)
-        if is_label and pa.string() in kinds and all(map(_has_one_spelling, kinds)):
+        if self.role in LABELS and pa.string() in kinds and all(map(_has_one_spelling, kinds)):
             kinds = {pa.string()}
         elif len(kinds) > 1:
             kinds = {pa.timestamp("s") if pa.types.is_date(kind) else kind for kind in kinds}
@@ -181,10 +202,14 @@ def _first_valid(cells: pa.ChunkedArray) -> int:
 
 
 def _has_one_spelling(kind: pa.DataType) -> bool:
-    return kind == pa.string() or pa.types.is_integer(kind) or pa.types.is_date(kind)
+    return kind in (pa.string(), pa.bool_(), pa.date32()) or _is_number(kind)
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
 def _in_words(kind: pa.DataType) -> str:
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if _is_number(kind):
         return "a number"
     return {pa.string(): "text", pa.bool_(): "true or false"}.get(kind, f"of the type {kind}")

@@ -3,6 +3,7 @@
 import re
 import warnings
 from bisect import bisect_left
+from collections.abc import Iterator
 from datetime import datetime
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow.compute as pc
 
 from fastreg.cli.fit.numbers import cast
 
-ISO = r"\d{4}-\d\d-\d\d"
+ISO = r"^\d{4}-\d\d-\d\d"
+OTHER = r"^(\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?)\b"
 _ISO_TYPES = (
     pa.date32(),
     *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("s", "us", "ns")),
@@ -37,14 +39,22 @@ def forms_of(text: str) -> list[str]:
     return [form for form in forms if not re.match(r"%Y\W*%d", form) and read(text, form)]
 
 
-def parse(cells: pa.ChunkedArray, form: str) -> pa.ChunkedArray:
-    """Null where a cell does not fit."""
+def not_iso(texts: pa.Array) -> Iterator[str]:
+    others = texts.filter(pc.invert(pc.match_substring_regex(texts, ISO)))
+    return (text.as_py() for text in others)
+
+
+def in_iso(cells: pa.ChunkedArray, form: str) -> pa.ChunkedArray:
+    """The cells of this format respelled, and the others as they are."""
+    has_time = re.search("%[HIcX]", form)
+
+    def respelled(text: str) -> str:
+        date = read(text, form)
+        return text if date is None else (date if has_time else date.date()).isoformat()
+
     distinct = pc.unique(cells).drop_null()
-    kind = pa.timestamp("us", "UTC" if "%z" in form else None)
-    dates = pa.array([read(text, form) for text in distinct.to_pylist()], kind)
-    if not re.search("%[HIcX]", form):
-        dates = dates.cast(pa.date32())
-    return dates.take(pc.index_in(cells, distinct))
+    texts = pa.array(map(respelled, distinct.to_pylist()), pa.string())
+    return texts.take(pc.index_in(cells, distinct))
 
 
 def read(text: str, form: str) -> datetime | None:

@@ -44,10 +44,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--components", **count, help="of pcr and pls")
     add("--device", choices=["gpu"], help="stream the rows through the GPU")
 
-    add = parser.add_argument_group("glm and logistic").add_argument
+    add = parser.add_argument_group("glm, logistic and robust").add_argument
     add("--family", metavar="NAME", help="binomial, poisson or gamma; implies --model glm")
     add("--link", metavar="NAME", help="binomial: logit or probit; gamma: inverse or log")
     add("--offset", **column, help="a term whose coefficient is 1, such as the log of exposure")
+    add("--loss", metavar="NAME", help="huber (default) or bisquare; implies --model robust")
+    add("--tuning", type=float, metavar="C", help="where the loss bends, in units of the scale")
     add("--max-iterations", **count, help="a fit that needs more is NOT_CONVERGED")
 
     add = parser.add_argument_group("best_subset and stepwise").add_argument

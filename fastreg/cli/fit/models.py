@@ -37,6 +37,7 @@ MODELS = {
     "boxcox": Model(_ROBUST),
     "glm": Model(_ROBUST, needs=("family",)),
     "logistic": Model(_ROBUST),
+    "robust": Model(),
     "influence": Model(is_by_row=True),
     "adequacy": Model(),
     "ridge": Model(needs=("alpha",)),
@@ -51,7 +52,7 @@ _KEYWORDS = (
     *("by", "time", "window", "gap", "halflife", "min_rows", "responses"),
     *("weights", "weight_type", "cov_type", "lags", "cluster", "device"),
     *("alpha", "l1_ratio", "components"),
-    *("family", "link", "offset", "max_iterations"),
+    *("family", "link", "offset", "loss", "tuning", "max_iterations"),
 )
 _OF_ROWS = ("by", "responses", "weights", "weight_type", "device")  # what `moments` takes
 
@@ -60,7 +61,9 @@ class Call:
     """A model with its formula and keywords, checked as far as it can be without rows."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self._name = options.model or ("glm" if options.family else "ols")
+        self._name = options.model or (
+            "glm" if options.family else "robust" if options.loss else "ols"
+        )
         self._formula, self._progress = options.formula, options.progress
         self._model, self._function = MODELS[self._name], getattr(fastreg, self._name)
         given = {name: value for name in _KEYWORDS if (value := vars(options)[name]) is not None}

@@ -20,6 +20,9 @@ class Role(Enum):
     TIME = auto()
 
 
+LABELS = (Role.KEY, Role.FACTOR)
+
+
 class Usage(NamedTuple):
     """How a command uses columns.
 

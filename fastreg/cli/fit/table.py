@@ -10,20 +10,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fastreg.cli.console import note
 from fastreg.cli.fit.columns import Column
 from fastreg.cli.fit.header import Wanted
 from fastreg.cli.fit.numbers import decimal_mark
 from fastreg.cli.fit.reading import read_blocks
 from fastreg.cli.fit.remarks import Remarks
-from fastreg.cli.fit.roles import Role, Usage
+from fastreg.cli.fit.roles import LABELS, Role, Usage
 from fastreg.cli.fit.sheets import Sheet, gather
 from fastreg.cli.fit.sources import Source
 from fastreg.core.checks import as_count
 from fastreg.engines.threads import get_num_threads
 from fastreg.inputs.terms import MAX_FACTOR_COLUMNS
-
-_LABELS = (Role.KEY, Role.FACTOR)
 
 
 class Part(NamedTuple):
@@ -99,7 +96,7 @@ class Reader:
         numeric = [
             name
             for name, column in self._columns.items()
-            if column.role not in _LABELS and sheet.table[name].type == pa.string()
+            if column.role not in LABELS and sheet.table[name].type == pa.string()
         ]
         known = self._options.decimal or self._marks.get(sheet.delimiter)
         self._marks[sheet.delimiter] = known or decimal_mark(sheet, numeric)
@@ -110,14 +107,11 @@ class Reader:
             others = ", nor have the other files" * (len(self.sources) > 1)
             raise ValueError(f"{self.sources[0]} is empty: it has no rows of data{others}")
         self.remarks.report()
-        for column in self._columns.values():
-            column.refuse_amounts(self.remarks.rows / 2)
-            if pair := column.labels.lookalikes():
-                both = f"both {pair[0]!r} and {pair[1]!r}"
-                note(f"column {column.name!r} has {both}, which are kept apart")
-        form, kinds = self._options.date_format, [c.kind for c in self._columns.values()]
-        if form and not any(map(pa.types.is_temporal, kinds)):
-            raise ValueError(f"--date-format {form} fits no predictor and no --time")
+        form, columns = self._options.date_format, self._columns.values()
+        for column in columns:
+            column.conclude(self.remarks.rows)
+        if form and not any(pa.types.is_temporal(c.kind) or c.labels.has_dates for c in columns):
+            raise ValueError(f"--date-format {form} fits no column that is used")
 
 
 def _check_flags(sources: Sequence[Source], options: argparse.Namespace) -> None:
