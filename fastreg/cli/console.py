@@ -1,13 +1,14 @@
 """What the commands say: aligned tables, and messages of one line."""
 
 import unicodedata
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
+
+NOTES: list[str] = []  # not warnings, which one thread may silence for all
 
 
 def note(message: str) -> None:
     """Something that the user should know of a run that succeeds."""
-    warnings.warn(message, stacklevel=2)
+    NOTES.append(message)
 
 
 def listed(items: Sequence[str], most: int = 8) -> str:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from fastreg import __version__
 from fastreg.cli.bench import command as bench
-from fastreg.cli.console import printable, reason
+from fastreg.cli.console import NOTES, printable, reason
 from fastreg.cli.fit import command as fit
 
 
@@ -33,10 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     options.owns_process = arguments is None
     if options.owns_process:
+        sys.setswitchinterval(2e-4)  # a thread that reads needs the GIL briefly, and often
         atexit.register(gc.freeze)  # or Python spends a tenth of a second collecting at exit
+    NOTES.clear()
     try:
         # Notes wait for success, so that a failure is one line.
-        with warnings.catch_warnings(record=True) as notes:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             options.run(options)
         sys.stdout.flush()
@@ -51,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         _say(reason(error))
         return 1
-    for message in dict.fromkeys(str(caught.message) for caught in notes):
+    for message in dict.fromkeys([*NOTES, *(str(warning.message) for warning in caught)]):
         _say(message)
     return 0
 

@@ -1,6 +1,7 @@
 """Dates as people write them."""
 
 import re
+import threading
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from fastreg.cli.fit.numbers import cast
 
 ISO = r"^\d{4}-\d\d-\d\d"
 OTHER = r"^(\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?)\b"
+_WARNING_FILTERS = threading.Lock()
 _ISO_TYPES = (
     pa.date32(),
     *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("s", "us", "ns")),
@@ -33,7 +35,7 @@ def forms_of(text: str) -> list[str]:
     """The formats that pandas sees in a whole date: two for 01/02/2024."""
     from pandas.tseries.api import guess_datetime_format
 
-    with warnings.catch_warnings(action="ignore"):
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
         guesses = [guess_datetime_format(text, dayfirst) for dayfirst in (True, False)]
     forms = [form for form in dict.fromkeys(guesses) if form and "%Y" in form and "%d" in form]
     return [form for form in forms if not re.match(r"%Y\W*%d", form) and read(text, form)]

@@ -1,8 +1,11 @@
 """Fit files of any size: merge moments where they suffice, or else hold the rows if they fit."""
 
+from __future__ import annotations
+
 import argparse
 import math
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -30,8 +33,9 @@ def fit_files(sources: Sequence[Source], call: Call, options: argparse.Namespace
     batch = min(BATCH_BYTES, (options.memory or math.inf) / _BATCHES_IN_USE)
     while True:
         try:
-            with closing(_tables(reader, batch / 2, options.progress)) as tables:
-                fit = _fit(reader, tables, call, batch, options.memory)
+            tables = _tables(reader, batch / 8, options.progress)
+            with closing(tables), ThreadPoolExecutor(1) as thread:
+                fit = _fit(reader, tables, call, _Sums(call, thread), batch, options.memory)
             break
         except _Retyped as column:  # the reader now knows better, and types only ever widen
             for pipe in (source for source in sources if source.size is None):
@@ -62,12 +66,12 @@ def _fit(
     reader: Reader,
     tables: Iterator[tuple[pa.Table, float]],
     call: Call,
+    sums: _Sums,
     batch: float,
     memory: float | None,
 ) -> Any:
     """Rows that make less than one batch are fitted as they are."""
     held: list[pa.Table] = []
-    sums = _Sums(reader, call, batch)
     for table, share in tables:
         held.append(table)
         numbers = sum(map(len, held)) * reader.width
@@ -79,31 +83,36 @@ def _fit(
             if need > memory:
                 raise ValueError(_too_large(obstacle, need, memory))
         else:
-            sums.add(reader.unite(held))
-    if sums.moments is None:
+            sums.add(reader.unite(held), rows=int(batch / (4 * reader.width)) + 1)
+    if sums.moments() is None:
         return call.on_rows(reader.unite(held))
     if held:
-        sums.add(reader.unite(held))
-    return call.on_moments(sums.moments)
+        sums.add(reader.unite(held), rows=int(batch / (4 * reader.width)) + 1)
+    return call.on_moments(sums.moments())
 
 
 class _Sums:
-    """The moments of the rows so far."""
+    """The moments of the rows so far. A thread sums each table while the next is read."""
 
-    def __init__(self, reader: Reader, call: Call, batch: float) -> None:
-        self._reader, self._call, self._batch = reader, call, batch
+    def __init__(self, call: Call, thread: ThreadPoolExecutor) -> None:
+        self._call, self._thread = call, thread
         self._schema: pa.Schema | None = None
-        self.moments: Any = None
+        self._total: Future | None = None
 
-    def add(self, table: pa.Table) -> None:
+    def moments(self) -> Any:
+        return self._total and self._total.result()
+
+    def add(self, table: pa.Table, rows: int) -> None:
+        """So many `rows` at a time, as a factor's many levels may have come all at once."""
         self._schema = self._schema or table.schema
         for before, now in zip(self._schema, table.schema, strict=True):
             if before.type != now.type:
                 raise _Retyped(repr(now.name))
-        rows = int(2 * self._batch / (8 * self._reader.width)) + 1  # factors widen a table
-        for start in range(0, len(table), rows):
-            moments = self._call.moments(table.slice(start, rows))
-            self.moments = moments if self.moments is None else self.moments + moments
+        self._total = self._thread.submit(self._sum, self.moments() or 0, table, rows)
+
+    def _sum(self, total: Any, table: pa.Table, rows: int) -> Any:
+        starts = range(0, len(table), rows)
+        return sum((self._call.moments(table.slice(start, rows)) for start in starts), total)
 
 
 def _too_large(obstacle: str, need: float, memory: float) -> str:

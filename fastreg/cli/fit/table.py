@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib import import_module
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from fastreg.cli.fit.roles import LABELS, Role, Usage
 from fastreg.cli.fit.sheets import Sheet, gather
 from fastreg.cli.fit.sources import Source
 from fastreg.core.checks import as_count
-from fastreg.engines.threads import get_num_threads
+from fastreg.engines.threads import for_each, get_num_threads
 from fastreg.inputs.terms import MAX_FACTOR_COLUMNS
 
 
@@ -52,18 +53,24 @@ class Reader:
             ThreadPoolExecutor(get_num_threads()) as typing,
         ):
             sheets = gather(blocks, size)
-            sheet = next(sheets, None)
-            while sheet:
+            coming = reading.submit(next, sheets, None)
+            _import_ahead()
+            while sheet := coming.result():
                 coming = reading.submit(next, sheets, None)
                 part = Part(self._typed(sheet, typing), sum(block.size for block in sheet.blocks))
                 del sheet
                 yield part
-                sheet = coming.result()
         self._conclude()
 
     def unite(self, tables: list[pa.Table]) -> pa.Table:
         """Empty these into one table, in types that hold every row read so far."""
-        united = {n: c.unite([table[n] for table in tables]) for n, c in self._columns.items()}
+        united = dict.fromkeys(self._columns)
+
+        def join(name: str) -> None:
+            parts = [table[name] for table in tables]
+            united[name] = self._columns[name].unite(parts).combine_chunks()
+
+        for_each(join, list(united))
         tables.clear()
         return pa.table(united)
 
@@ -112,6 +119,12 @@ class Reader:
             column.conclude(self.remarks.rows)
         if form and not any(pa.types.is_temporal(c.kind) or c.labels.has_dates for c in columns):
             raise ValueError(f"--date-format {form} fits no column that is used")
+
+
+def _import_ahead() -> None:
+    """What nearly every run needs later, while this thread waits for its first rows."""
+    for module in ("fastreg.engines.cpu.sweep", "scipy.special"):
+        import_module(module)
 
 
 def _check_flags(sources: Sequence[Source], options: argparse.Namespace) -> None:
