@@ -138,6 +138,41 @@ def test_the_selecting_and_transforming_models(fit, frame):
     np.testing.assert_allclose(power, fr.boxcox("np.exp(y) ~ x", frame).power)
 
 
+def test_generalised_and_robust_models(fit, frame):
+    from statsmodels.api import families, robust
+
+    counts = smf.glm("block ~ x", frame, family=families.Poisson(), offset=frame.z).fit(tol=1e-13)
+    table = fit("block ~ x", "--family poisson --offset z")
+    np.testing.assert_allclose(table["coef"], counts.params, rtol=1e-7)
+    is_south = frame.assign(south=1 * (frame.site == "south"))
+    for flags, model in [
+        ("--model logistic", smf.logit),
+        ("--family binomial --link probit", smf.probit),
+    ]:
+        expected = model("south ~ x", is_south).fit(disp=False)
+        np.testing.assert_allclose(fit("site ~ x", flags)["coef"], expected.params, rtol=1e-6)
+    resistant = smf.rlm("y ~ x", frame, M=robust.norms.TukeyBiweight(4)).fit(tol=1e-13, maxiter=500)
+    table = fit("y ~ x", "--loss bisquare --tuning 4")
+    np.testing.assert_allclose(table["coef"], resistant.params, rtol=1e-5)
+
+
+def test_curves(fit, frame):
+    from statsmodels.api import nonparametric
+
+    expected = nonparametric.lowess(frame.y, frame.x, 0.5, 1, return_sorted=False)
+    table = fit("y ~ x", "--model lowess --frac 0.5 --iterations 1")
+    np.testing.assert_allclose(table["fitted"], expected)
+    table = fit("y ~ x", "--model kernel_smooth --bandwidth 0.5 --degree 0 --at -1 1")
+    means = [np.average(frame.y, weights=np.exp(-2 * (frame.x - at) ** 2)) for at in (-1, 1)]
+    np.testing.assert_allclose(table["fitted"], means, rtol=1e-6)
+    table = fit(
+        "y ~ x", "--model spline_smooth --penalty 1e9 --knots 8"
+    )  # so stiff that it is a line
+    np.testing.assert_allclose(table["fitted"], smf.ols("y ~ x", frame).fit().predict(), atol=1e-5)
+    table = fit("y ~ x", "--model polyfit --degree 2")
+    np.testing.assert_allclose(table["coef"], np.polyfit(frame.x, frame.y, 2)[::-1])
+
+
 def test_the_gapminder_trends(fit, reference_data):
     path = reference_data / "gapminder.csv"
     table = fit("lifeExp ~ year", "--by country --table fits", str(path)).set_index("country")
@@ -231,6 +266,9 @@ def test_it_reads_a_pipe_and_is_quiet_when_its_own_breaks():
         ("data.csv y~x --by site,plot", "repeat the flag"),
         ("data.csv y~x --date-format %d/%m", "fits no column"),
         ("data.csv y~x --model influence --table fits", "--table must be one of 'rows'"),
+        ("data.csv y~x --alpha 1", "--model ols does not take --alpha"),
+        ("data.csv y~x --model glm", "--model glm needs --family"),
+        ("data.csv y~x --model lowess --frac 2", "--frac must"),
         ("data.csv y~x --skip -1", "--skip must be at least 0"),
         ("data.csv y~x --encoding klingon", "--encoding klingon is unknown"),
         ("data.csv y~x -o data.csv", "would overwrite the input"),

@@ -95,6 +95,7 @@ def test_a_stream_matches_statsmodels_and_never_holds_its_rows(fit, frame, monke
         "y~x+z --by=site --by=soil --table=fits --min-rows=65",
         "y~x+z --model=ridge --alpha=2",
         "y~x+z --model=stepwise --keep=z",
+        "y~x --model=polyfit --degree=2",
         "~x --responses y z",
     ],
 )

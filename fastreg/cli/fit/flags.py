@@ -52,6 +52,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--tuning", type=float, metavar="C", help="where the loss bends, in units of the scale")
     add("--max-iterations", **count, help="a fit that needs more is NOT_CONVERGED")
 
+    add = parser.add_argument_group("curves in one predictor").add_argument
+    add("--degree", **count, help="of polyfit, or of kernel_smooth (default: 1)")
+    add("--frac", type=float, metavar="SHARE", help="of lowess: the rows in each local fit")
+    add("--iterations", **count, help="of lowess: rounds against outliers (default: 3)")
+    add("--bandwidth", type=_number_or_text, help="of kernel_smooth: a number, or cv (default)")
+    add("--penalty", type=_number_or_text, help="of spline_smooth: a number, or gcv (default)")
+    add("--knots", **count, help="of spline_smooth")
+    add("--at", type=float, nargs="+", metavar="X", help="smooth at these points, not at the rows")
+
     add = parser.add_argument_group("best_subset and stepwise").add_argument
     add("--criterion", metavar="NAME", help="aic, bic, cp or adj_r2")
     add("--direction", metavar="WAY", help="of stepwise: both (default), forward or backward")
@@ -73,7 +82,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--table",
         choices=("terms", "fits", "rows"),
-        help="for ols, a row per term (default) or per fit",
+        help="a row per term, per fit or per row of data, as the model has them",
     )
 
 

@@ -12,6 +12,14 @@ from fastreg.cli.console import reason
 from fastreg.cli.fit.roles import usage_of
 from fastreg.core.checks import as_count
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions
+from fastreg.inputs.rowwise import learning_factor
+
+
+class Obstacle(NamedTuple):
+    """What needs all the rows at once, and how to get round it."""
+
+    cause: str
+    remedy: str
 
 
 class Model(NamedTuple):
@@ -31,6 +39,7 @@ class Model(NamedTuple):
 _ROBUST = {"lags": "HAC", "cluster": "cluster"}
 MODELS = {
     "ols": Model(_ROBUST),
+    "polyfit": Model(_ROBUST, needs=("degree",)),
     "best_subset": Model(_ROBUST),
     "stepwise": Model(_ROBUST),
     "prais_winsten": Model(_ROBUST),
@@ -45,6 +54,9 @@ MODELS = {
     "elastic_net": Model(needs=("alpha",)),
     "pcr": Model(needs=("components",)),
     "pls": Model(needs=("components",)),
+    "lowess": Model(is_by_row=True),
+    "kernel_smooth": Model(is_by_row=True),
+    "spline_smooth": Model(is_by_row=True),
 }
 
 _KEYWORDS = (
@@ -53,8 +65,9 @@ _KEYWORDS = (
     *("weights", "weight_type", "cov_type", "lags", "cluster", "device"),
     *("alpha", "l1_ratio", "components"),
     *("family", "link", "offset", "loss", "tuning", "max_iterations"),
+    *("degree", "frac", "iterations", "bandwidth", "penalty", "knots", "at"),
 )
-_OF_ROWS = ("by", "responses", "weights", "weight_type", "device")  # what `moments` takes
+_OF_ROWS = ("by", "responses", "weights", "weight_type", "device", "degree")  # what `moments` takes
 
 
 class Call:
@@ -84,20 +97,21 @@ class Call:
 
     @property
     def is_by_row(self) -> bool:
-        return self._model.is_by_row or not self._keywords.keys().isdisjoint(WINDOW_OPTIONS)
+        return self._model.is_by_row or self.is_windowed
 
-    def obstacle(self) -> str | None:
-        """What needs all the rows at once, if anything does."""
+    @property
+    def is_windowed(self) -> bool:
+        return not self._keywords.keys().isdisjoint(WINDOW_OPTIONS)
+
+    def obstacle(self) -> Obstacle | None:
         if not hasattr(fastreg.Moments, self._name):
-            return f"--model {self._name}"
+            return Obstacle(f"--model {self._name}", "choose one that streams, such as ols")
         for name in (*WINDOW_OPTIONS, *reversed(COVARIANCE_OPTIONS), "time"):
             if (value := self._keywords.get(name, "classical")) != "classical":
-                return f"{_flag(name)} {value}"
-        if self.usage.response:
-            return None
-        from fastreg.inputs.rowwise import learning_factor
-
-        return learning_factor(self._formula)
+                return Obstacle(f"{_flag(name)} {value}", "do without it")
+        if not self.usage.response and (expression := learning_factor(self._formula)):
+            return Obstacle(expression, "spell out its constants, as in I(x - 10)")
+        return None
 
     def on_rows(self, table: Any) -> Any:
         with _in_flags():

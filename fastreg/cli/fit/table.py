@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib import import_module
+from itertools import chain, islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -53,6 +54,8 @@ class Reader:
             ThreadPoolExecutor(get_num_threads()) as typing,
         ):
             sheets = gather(blocks, size)
+            if self.sources[0].size is None:  # Ctrl-C could not end a thread's wait for a pipe
+                sheets = chain(list(islice(sheets, 1)), sheets)
             coming = reading.submit(next, sheets, None)
             _import_ahead()
             while sheet := coming.result():
