@@ -135,6 +135,27 @@ def test_each_fit_ends_in_its_own_way():
     assert fit.df_resid[3] == 15
 
 
+def test_an_x_that_is_not_finite_spoils_its_fit():
+    x, y = decays(3, 16)
+    x[1, 5], x[2, 5] = np.inf, np.nan
+    fit = fr.curve_fit(decay, x, y, START, nan_policy="propagate")
+    assert fit.status.tolist() == [Status.OK, Status.NONFINITE, Status.NONFINITE]
+
+
+def test_a_constant_response_has_no_rate():
+    fit = fr.curve_fit(decay, decays(2, 16)[0], np.full((2, 16), 3.0), START)
+    assert (fit.status == Status.RANK_DEFICIENT).all()
+    assert_allclose(fit.coef, [[0, np.nan, 3]] * 2, atol=1e-12)
+
+
+def test_of_a_product_only_one_factor_is_known(engine):
+    x, y = np.arange(4.0), [1, 3, 2, 5]
+    fit = fr.curve_fit(lambda x, a, b, c: a + b * c * x, x, y, [1, 1, 2], engine=engine)
+    assert fit.status == Status.RANK_DEFICIENT
+    assert np.isnan(fit.coef).tolist() == [False, False, True]
+    assert_allclose([*fit.predict([0, 1]), fit.rss, fit.df_resid], [1.1, 2.2, 2.7, 2])
+
+
 def test_the_limit_of_iterations():
     x, y = decays(2, 16)
     stopped = fr.curve_fit(decay, x, y, START, max_iterations=2)

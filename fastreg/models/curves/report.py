@@ -31,12 +31,17 @@ class Summing(CurveStep):
         return seen.y, seen.used
 
     def terms(
-        self, xp: Namespace, state: State, seen: Observations, jacobian: Array, residual: Array
+        self,
+        xp: Namespace,
+        state: State,
+        seen: Observations,
+        jacobian: Array,
+        residual: Array,
+        **further: Array,
     ) -> dict[str, Array | Products]:
         columns = join(xp, [jacobian, residual])
         y = seen.masked(xp, seen.y - state["anchor"][..., None, :])
-        response, tallies = join(xp, [seen.one(xp), y]), self.model.tallies(xp, seen)
-        tallies["spread"] = xp.abs(y)
+        response, tallies = join(xp, [seen.one(xp), y]), self.model.tallies(xp, seen) | further
         if self.wide:
             columns, response = widen(xp, columns), widen(xp, response)
             tallies = {name: widen(xp, term) for name, term in tallies.items()}
@@ -66,58 +71,71 @@ class Report(Summing):
     """Takes one last, undamped step. Sets "widen" where the Jacobian needs wide numbers."""
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
-        return self.terms(xp, state, *self.linearise(xp, data, state, trial_of(xp, self, state)))
+        seen, jacobian, residual = self.linearise(xp, data, state, trial_of(xp, self, state))
+        sizes = join(xp, [xp.sum(xp.abs(seen.x), axis=-1)[..., None], xp.abs(seen.y)])
+        return self.terms(xp, state, seen, jacobian, residual, sizes=seen.masked(xp, sizes))
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         xp, gram, point = WideNamespace(xp), sums["gram"], trial_of(xp, self, state)
         sums = {name: rounded(total) for name, total in sums.items()}
         rss, norms = sums["gram"][..., -1, -1], column_norms(xp, gram)
-        pressed = self.pressed(xp, state, point, gram)
-        factor = newton(xp, gram, norms * self.resolution).factor
-        _, step, decrement = newton(xp, without(xp, gram, pressed), norms * self.resolution)
-        fields = self.statistics(xp, sums, factor, nonnegative(xp, rss - decrement))
-
         response, level = sums["response"], state["anchor"][..., 0]
         squares = response[..., 1, 1] + response[..., 0, 0] * level * level
         floor = self.rounding(xp, squares, point, norms)
         noise = 16.0 * floor * (xp.sqrt(rss) + 4.0 * floor)
-        is_stationary = decrement <= _SLACK[self.curve.is_exact] ** 2 * rss + noise
-        # A parameter without effect here may have some elsewhere, so a plateau is no minimum.
-        is_idle = (norms == 0.0) & beside(xp, ~np.array(self.curve.linear), norms)
-        is_flat = xp.any(is_idle, axis=-1) & (rss > noise) & ~xp.any(pressed, axis=-1)
 
-        kept, failed, nobs = kept_columns(xp, factor), endings(state), fields["nobs"]
-        size = sums["spread"][..., 0] + xp.abs(level)
-        in_range = is_in_range(xp, self.model.precision, size, squares)
+        is_exact = rss <= noise
+        idle = self._idle(xp, state["start"], point, norms, xp.where(is_exact, 16.0 * floor, 0.0))
+        gram, pressed = without(xp, gram, idle), self.pressed(xp, state, point, gram)
+        factor = newton(xp, gram, norms * self.resolution).factor
+        _, step, decrement = newton(xp, without(xp, gram, pressed), norms * self.resolution)
+        fields = self.statistics(xp, sums, factor, nonnegative(xp, rss - decrement))
+
+        is_stationary = decrement <= _SLACK[self.curve.is_exact] ** 2 * rss + noise
+        is_plateau = xp.any(idle, axis=-1) & ~is_exact & ~xp.any(pressed, axis=-1)
+        in_range = is_in_range(xp, self.model.precision, sums["sizes"][..., 1], squares)
+        is_finite = in_range & xp.isfinite(sums["sizes"][..., 0])
+        too_few = fields["nobs"] < float(max(point.shape[-1], self.model.min_rows))
+        kept, failed = kept_columns(xp, factor), endings(state)
         conditions = {
-            Status.TOO_FEW_ROWS: nobs < float(max(point.shape[-1], self.model.min_rows)),
-            Status.NONFINITE: failed[Status.NONFINITE] | ~in_range,
-            Status.NOT_CONVERGED: failed[Status.NOT_CONVERGED] | ~is_stationary | is_flat,
+            Status.TOO_FEW_ROWS: too_few,
+            Status.NONFINITE: failed[Status.NONFINITE] | ~is_finite,
+            Status.NOT_CONVERGED: failed[Status.NOT_CONVERGED] | ~is_stationary | is_plateau,
             Status.RANK_DEFICIENT: xp.any(~kept, axis=-1),
         }
-        status = first_status(xp, conditions)
-        fitted = has_estimates(status)
-        known, is_spare = kept & fitted[..., None], residual_df(xp, factor, nobs) > 0.0
-        polished = self.clipped(xp, state, point + step)
-        unknowns = xp.where(fitted[..., None], polished, Memory.recall(state).point)
-        fields |= {
-            "status": status,
-            UNKNOWNS: unknowns,
-            "coef": xp.where(known, unknowns, math.nan),
-            "stderr": xp.where(known & is_spare[..., None], fields["stderr"], math.nan),
-            "residual_norm": xp.where(fitted, fields["residual_norm"], math.nan),
-        }
-        if self.bounded:
-            fields["at_bound"] = known & (
-                (unknowns <= state["lower"]) | (unknowns >= state["upper"])
-            )
+        fields["status"] = first_status(xp, conditions)
+        fields |= self._estimates(xp, state, fields, factor, self.clipped(xp, state, point + step))
         if self.wide or not self.curve.is_exact:
             return fields
 
         inflation = xp.sum(squared_norm(xp, factor.mT) * norms * norms, axis=-1)
-        is_tight = xp.any(~kept & (norms > 0.0), axis=-1) | (inflation > self._most_inflation)
-        has_ended = ~conditions[Status.TOO_FEW_ROWS] & (state["ending"] == float(Status.OK))
+        is_tight = xp.any(~kept & ~idle & (norms > 0.0), axis=-1)
+        is_tight = is_tight | (inflation > self._most_inflation)
+        has_ended = is_finite & ~too_few & (state["ending"] == float(Status.OK))
         return fields | {"widen": is_tight & has_ended}
+
+    def _idle(self, xp: Namespace, start: Array, point: Array, norms: Array, floor: Array) -> Array:
+        """The parameters that have no effect here, though they may have some elsewhere."""
+        typical = xp.maximum(xp.abs(point), nonzero(xp, xp.abs(start)))
+        is_nonlinear = beside(xp, ~np.array(self.curve.linear), norms)
+        return (norms * typical <= floor[..., None]) & is_nonlinear
+
+    def _estimates(
+        self, xp: Namespace, state: State, fields: State, factor: Array, point: Array
+    ) -> dict[str, Array]:
+        """With NaN for what the status says is not known."""
+        fitted = has_estimates(fields["status"])
+        known = kept_columns(xp, factor) & fitted[..., None]
+        has_spare_rows = residual_df(xp, factor, fields["nobs"])[..., None] > 0.0
+        estimates = {
+            UNKNOWNS: xp.where(fitted[..., None], point, Memory.recall(state).point),
+            "coef": xp.where(known, point, math.nan),
+            "stderr": xp.where(known & has_spare_rows, fields["stderr"], math.nan),
+            "residual_norm": xp.where(fitted, fields["residual_norm"], math.nan),
+        }
+        if self.bounded:
+            estimates["at_bound"] = known & ((point <= state["lower"]) | (point >= state["upper"]))
+        return estimates
 
     @property
     def _most_inflation(self) -> float:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.arrays import Array, Namespace, beside, join, nonzero
+from fastreg.core.least_squares import kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
 from fastreg.models.iteration import Advance, Iteration, Working, begin
 
-_FIRST_DAMPING = 1e-3
+_FIRST_DAMPING, _SLIGHT_DAMPING = 1e-3, 1e-6
 _MEMORY = 0.7  # how much of its past scale a parameter keeps at each step
 
 _COLLAPSE = 0.03
@@ -105,7 +106,8 @@ class Search(CurveStep, Iteration):
         floor = self.rounding(xp, rounded(sums["squares"])[..., 0, 0], trial, norms)[..., None]
         finite = xp.isfinite(rss + floor)
         gram = without(xp, gram, self.pressed(xp, state, trial, gram))
-        decrement = newton(xp, gram, norms * self.resolution).decrement[..., None]
+        undamped = newton(xp, gram, norms * self.resolution)
+        decrement = undamped.decrement[..., None]
 
         # Where the RSS can no longer show progress, the decrement still does.
         gain, is_whole = old.rss - rss, old.cuts == 0.0
@@ -121,7 +123,9 @@ class Search(CurveStep, Iteration):
         damping = old.damping * xp.where(is_whole & ~is_first, change, 1.0)
         damping = xp.maximum(damping, xp.full_like(damping, self.resolution**2))
         scale = xp.maximum(norms, _MEMORY * remembered)
-        step, promise = _damped(xp, gram, damping * scale * scale)
+        # With little damping, rounding errors would drive a parameter that others explain.
+        adrift = ~kept_columns(xp, undamped.factor) & (damping < _SLIGHT_DAMPING)
+        step, promise = _damped(xp, without(xp, gram, adrift), damping * scale * scale)
         blur, none = 4.0 * floor * xp.sqrt(rss), xp.zeros_like(rss)
         onward = Memory(trial, step, scale, rss, blur, decrement, damping, promise, none)
 
