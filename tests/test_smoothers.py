@@ -68,6 +68,13 @@ def test_long_lowess_matches_statsmodels():
     assert_close([*new.stderr, new.df], [*plain.stderr, plain.df], rtol=1e-6)
 
 
+def test_long_lowess_on_three_levels():
+    """Between levels, only the nearer lies inside the neighbourhood."""
+    x, y = np.arange(5000) % 3, wave(5000)[1]
+    means = [y[x == level].mean() for level in range(3)]
+    assert_close(fr.lowess(x, y, 0.35, 0, at=[0.3, 0.8, 1.51]).fitted, means)
+
+
 def test_weighted_lowess_and_its_errors():
     (x, y), w = wave(40), np.linspace(0.5, 3, 40)
 
@@ -103,6 +110,14 @@ def test_weighted_kernel_and_its_errors(rows, degree):
     fits = [fr.kernel_smooth(x, y, 0.8, degree, at, weights=w) for at in (None, AT)]
     matrices = (local_matrix(x, a, lambda d: w * np.exp(-(d**2) / 1.28), degree) for a in (x, AT))
     assert_is_linear_smoother(*fits, *matrices, y, w)
+
+
+@pytest.mark.parametrize("model", [fr.kernel_smooth, fr.spline_smooth])
+@pytest.mark.parametrize("far", [1, 100])
+def test_the_search_finds_the_scale_of_clusters(model, far):
+    x, y = wave(200)
+    fit = model(x + 1e4 * (np.arange(200) < far), y)
+    assert np.std(fit.fitted - np.sin(x)) < 0.15
 
 
 def test_kernel_far_from_the_data():
@@ -173,4 +188,5 @@ def test_units_and_offsets_do_not_matter(model):
     expected = model(x, y).fitted
     assert_close(model(x + 1.7e9, y).fitted, expected)
     assert_close(model(x * 1e-9, y * 1e12).fitted / 1e12, expected, atol=1e-6)
+    assert_close(model(x, y * 1e200).fitted / 1e200, expected, atol=1e-6)
     assert_close(model(x, y + 1e6).fitted - 1e6, expected, atol=1e-6)

@@ -73,6 +73,16 @@ def test_a_batch_in_many_blocks(model):
     assert_same(fit[1, -3:], model(x[0, 0], y[1, -3:]))
 
 
+@pytest.mark.parametrize("at", [None, AT])
+def test_responses_share_a_smoother_matrix(at):
+    (x, _), y, weights = wave(20), wave(90, 20)[1] + 1e3, np.arange(20)
+    x[5] = np.nan
+    for smooth in (partial(fr.lowess, iterations=0), partial(fr.kernel_smooth, bandwidth=1.0)):
+        for y[7, 7] in (1e3, np.nan):
+            fit = smooth(x, y, at=at, weights=weights)
+            assert_same(fit, smooth(np.tile(x, (90, 1)), y, at=at, weights=weights))
+
+
 def test_bad_data_get_a_status_and_harm_no_other_fit(model):
     x, y = wave(6, 20)
     y[1, 3], x[2, 4], y[3, 1:], x[4], y[5, 5] = np.inf, -np.inf, np.nan, 2.0, np.nan

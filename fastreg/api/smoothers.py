@@ -58,7 +58,7 @@ def lowess(
     iterations = _at_most("iterations", iterations, _MAX_ITERATIONS)
     smoother = nearest_rows.lowess, (float(frac), iterations)
     method = Method("Lowess", f"frac {float(frac):.4g}, {iterations} robust iterations")
-    return _smooth(_read("lowess", x, y, options), smoother, method, at)
+    return _smooth(_read("lowess", x, y, options), smoother, method, at, is_linear=not iterations)
 
 
 @over_cubes
@@ -156,7 +156,10 @@ def _smooth(
     at: Any,
     setting: Any = None,
     degree: int = 1,
+    *,
+    is_linear: bool = False,
 ) -> SmoothFit:
+    """With a `setting`, every smoother is linear in y."""
     name, at = method.setting or "", _from_frame(problem, at)
     problem = beside_alpha(beside_alpha(problem, setting, name), at, "at")
     xp, options, layout = problem.library.xp, problem.options, problem.layout
@@ -176,7 +179,9 @@ def _smooth(
         )
 
     run = Runner(xp, problem.precision, options.engine == "portable", options.device)
-    job = Job(run, *smoother, degree, options.nan_policy == "omit", options.min_rows or 0)
+    may_share = (is_linear or setting is not None) and not problem.library.differentiates
+    least_rows = max(degree + 1, options.min_rows or 0)
+    job = Job(run, *smoother, degree, options.nan_policy == "omit", least_rows, may_share)
     fields = smooth_all(problem, job, per_fit, shape)
     refuse_bad_values(problem, fields["status"])
     fields[ROW + "x"] = _copy_of_points(problem, per_fit.get(AT), fields[ROW + "fitted"])

@@ -47,4 +47,6 @@ def count_below(
 
 
 def _flat(xp: Namespace, index: Array, width: int) -> Array:
+    if index.shape[0] == 1:
+        return index
     return index + width * positions(xp, index.shape[0], index)[:, None]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from fastreg.api.smoothing.series import Series
-from fastreg.core.arrays import Array, Namespace, join
+from fastreg.core.arrays import Array, Namespace, join, nonzero
 
 _GRID = 16
 _STENCILS = (1 / 4, 1 / 32)  # their half-widths, in steps of the grid
@@ -38,6 +38,15 @@ def least(series: Series, score: Callable[[Array], Array], low: Array, high: Arr
     is_better = xp.min(stencil, axis=-1, keepdims=True) < to_beat
     place = xp.where(is_better, xp.clip(place, 0.0, _GRID - 1.0), on_grid)
     return low * xp.exp(place * ratio)
+
+
+def typical_gap(xp: Namespace, values: Array) -> Array:
+    """The geometric mean of the steps between sorted, distinct, finite values, or else one."""
+    gaps = values[:, 1:] - values[:, :-1]
+    counted = (gaps > 0.0) & xp.isfinite(gaps)
+    logs = xp.sum(xp.log(xp.where(counted, gaps, 1.0)), axis=-1, keepdims=True)
+    count = xp.sum(xp.astype(counted, logs.dtype), axis=-1, keepdims=True)
+    return xp.exp(logs / nonzero(xp, count))
 
 
 def in_turns(xp: Namespace, work: Callable[[Array], Array], values: Array, size: int) -> Array:

@@ -4,23 +4,26 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from array_api_compat import is_jax_namespace
 
 from fastreg.api.smoothing.dense import AT, Job, smooth_block
 from fastreg.api.smoothing.series import Runner
-from fastreg.core.arrays import Array, Namespace, beside, float_type, on_device_of
+from fastreg.api.smoothing.shared import SharedSmoother, is_worth_sharing
+from fastreg.core.arrays import Array, DType, Namespace, beside, float_type, on_device_of
 from fastreg.core.seams import Ranges
 from fastreg.engines.gathered import similar_lengths
 from fastreg.engines.progress import Progress
-from fastreg.engines.threads import for_each
+from fastreg.engines.threads import for_each, get_num_threads
 from fastreg.inputs.problem import Problem
 from fastreg.results.by_row import ROW
 
 Fields = dict[str, Array]
 
-_POINTS = 1 << 15  # in one block
+_POINTS = 1 << 17  # in one block; with fewer, threads wait for one another
 
 
 def smooth_all(problem: Problem, job: Job, per_fit: Fields, shape: tuple[int, ...]) -> Fields:
@@ -121,48 +124,57 @@ def _stacked(
         name: xp.reshape(xp.broadcast_to(a, (*shape, a.shape[-1])), (count, a.shape[-1]))
         for name, a in arrays.items()
     }
-    fields = _in_blocks(job, flat, bar)
+    smooth: Callable[[Job, Fields], Fields] = smooth_block
+    if is_jax_namespace(xp) and not job.run.portable:
+        # JAX would compile each small operation apart. But its portable engine, unless it is
+        # staged, compiles only the stages that the data need.
+        smooth = sys.modules["jax"].jit(smooth_block, static_argnums=0)
+    elif job.may_share and is_worth_sharing(arrays):
+        smooth = SharedSmoother(job, flat)
+    fields = _in_blocks(job, partial(smooth, job), flat, bar)
     return {name: xp.reshape(a, (*shape, *a.shape[1:])) for name, a in fields.items()}
 
 
-def _as_one_program(run: Runner) -> Callable[[Job, Fields], Fields]:
-    """JAX would compile each of the many small operations apart. But its portable engine, unless
-    it is staged, compiles only the stages that the data need."""
-    if not is_jax_namespace(run.xp) or run.portable:
-        return smooth_block
-    return sys.modules["jax"].jit(smooth_block, static_argnums=0)
-
-
-def _in_blocks(job: Job, arrays: Fields, bar: Progress) -> Fields:
+def _in_blocks(
+    job: Job, smooth: Callable[[Fields], Fields], arrays: Fields, bar: Progress
+) -> Fields:
     xp, x = job.run.xp, arrays["x"]
     count, result = x.shape[0], float_type(xp, job.run.precision.result)
 
-    def type_of(array: Array) -> object:
+    def type_of(array: Array) -> DType:
         return result if xp.isdtype(array.dtype, "real floating") else array.dtype
 
-    size = max(1, job.run.portion(_POINTS) // max(a.shape[1] for a in arrays.values()))
-    if count <= size or is_jax_namespace(xp):
-        fields = _as_one_program(job.run)(job, arrays)
+    blocks = _blocks(job.run, count, max(a.shape[1] for a in arrays.values()))
+    if len(blocks) == 1:
+        fields = smooth(arrays)
         bar.advance(count)
         return {name: xp.astype(a, type_of(a), copy=False) for name, a in fields.items()}
 
     fields, lock = {}, threading.Lock()
 
     @np.errstate(all="ignore")
-    def smooth(first: int) -> None:
-        some = slice(first, min(first + size, count))
-        for name, a in smooth_block(job, {n: a[some, :] for n, a in arrays.items()}).items():
+    def fill(some: slice) -> None:
+        for name, a in smooth({name: a[some, :] for name, a in arrays.items()}).items():
             if name not in fields:
                 fields[name] = xp.empty((count, *a.shape[1:]), dtype=type_of(a), device=x.device)
             fields[name][some, ...] = xp.astype(a, type_of(a), copy=False)
         with lock:
-            bar.advance(some.stop - first)
+            bar.advance(some.stop - some.start)
 
-    smooth(0)  # alone, as it compiles the kernels and makes room for the rest
-    rest = range(size, count, size)
-    if job.run.on_host:
-        for_each(smooth, rest)
-    else:
-        for first in rest:
-            smooth(first)
+    # The first runs alone, as it compiles the kernels and makes room for the rest.
+    alone = 1 if job.run.on_host else len(blocks)
+    for some in blocks[:alone]:
+        fill(some)
+    for_each(fill, blocks[alone:])
     return fields
+
+
+def _blocks(run: Runner, count: int, points: int) -> list[slice]:
+    """Of so many series, of so many points each. On the host, every thread gets as many."""
+    size = max(1, run.portion(_POINTS) // points)
+    if count <= max(1, size // 4) or is_jax_namespace(run.xp):
+        return [slice(0, count)]
+    first, threads = (max(1, size // 32), get_num_threads()) if run.on_host else (0, 1)
+    others = threads * -(-(count - first) // (size * threads))
+    edges = np.unique([0, *np.linspace(first, count, others + 1, dtype=np.int64)])
+    return [slice(*pair) for pair in pairwise(edges.tolist())]

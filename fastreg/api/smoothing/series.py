@@ -32,7 +32,7 @@ class Runner:
 
     def portion(self, size: int) -> int:
         """How much to take at once, if `size` suits a cache. Elsewhere, operations cost more."""
-        return size if self.on_host else 32 * size
+        return size if self.on_host else 16 * size
 
     def plan(
         self,
@@ -118,6 +118,8 @@ class Series:
 
     def extent(self) -> tuple[Array, Array]:
         """The first and the last x, or zeros if there is none."""
+        if self.weight is None:
+            return self.x[:, :1], self.x[:, -1:]
         ends = self.x[:, :1], self.pick(self.x, self.count - 1)
         low, high = (self.xp.where(self.count > 0, end, 0.0) for end in ends)
         return low, high

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.api.smoothing.choice import least
+from fastreg.api.smoothing.choice import least, typical_gap
 from fastreg.api.smoothing.series import Curve, Runs, Series, Smoothed
 from fastreg.core.arrays import Array, beside, nonzero
 from fastreg.core.seams import Rows, Stage, State
@@ -46,9 +47,8 @@ def spline_smooth(
     moments |= {"knots": places, "real": real, "nobs": series.nobs[:, 0]}
 
     if penalty is None:
-        gaps = xp.sum(real * xp.log(places[:, 3:-2] - places[:, 2:-3]), axis=-1, keepdims=True)
-        real_count = xp.sum(real, axis=-1, keepdims=True)
-        loosest = _LOOSEST * total_weight / real_count * xp.exp(3.0 * gaps / real_count)
+        gap = typical_gap(xp, xp.where(places[:, 2:-2] <= 1.0, places[:, 2:-2], math.inf))
+        loosest = _LOOSEST * total_weight / xp.sum(real, axis=-1, keepdims=True) * gap**3
         scaled = least(
             series, lambda p: _solve(series, moments, p, "score")["score"], loosest, total_weight
         )

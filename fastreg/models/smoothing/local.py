@@ -17,8 +17,7 @@ from fastreg.core.seams import Data, Products, State, Step
 GAUSSIAN_REACH = 9.0
 """The bandwidths beyond which a row weighs less than rounding error."""
 
-RESULTS = ("value", "variance", "pull")
-_NEGLIGIBLE = 1e-12  # of a tricube weight, which rounding leaves on rows at the very edge
+_NEGLIGIBLE = 1e-12  # of a tricube weight, as company
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,22 @@ class LocalFit(Step):
     degree: int = 1
     needs_company: bool = False
     """Whether fewer than two rows with weight give NaN too."""
+    with_variance: bool = True
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return ("value", "pull", "variance")[: 2 + self.with_variance]
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         table, offset = data["table"], state["offset"][..., None, None]
         x = (table[..., :1] - state["origin"][..., None, None]) * state["unit"][..., None, None]
         if self.gaussian:  # relative to the origin's, so that far from the data it cannot underflow
-            kernel = xp.exp(x * (offset - 0.5 * x))
+            kernel = _exp_within_reach(x * (offset - 0.5 * x))
         else:
             distance = xp.abs(x - offset)
-            kernel = 1.0 - distance * distance * distance
-            kernel = kernel * kernel * kernel
+            inside = 1.0 - distance * distance * distance
+            # What rounding leaves on a row at the very edge must not decide a slope.
+            kernel = xp.where(inside > self.precision.gram_noise, inside * inside * inside, 0.0)
         if "present" in data:
             kernel = xp.where(data["present"], kernel, 0.0)
 
@@ -55,8 +60,9 @@ class LocalFit(Step):
         terms = {
             "gram": Products(near, columns * weight, symmetric=True),
             "products": Products(table[..., 1:2], near),
-            "spread": Products(near * spread, near, symmetric=True),
         }
+        if self.with_variance:
+            terms["spread"] = Products(near * spread, near, symmetric=True)
         if self.needs_company:
             terms["company"] = indicator(xp, (kernel > _NEGLIGIBLE) & (weight != 0.0), x)
         return terms
@@ -72,16 +78,31 @@ class LocalFit(Step):
         if self.needs_company:
             known = known & (sums["company"][..., 0] > 1.0)
         loadings = xp.where(known[..., None], loadings, math.nan)
-        return {
-            "value": xp.sum(loadings * sums["products"][..., 0, :], axis=-1),
-            "variance": xp.abs(xp.sum(loadings * matvec(sums["spread"], loadings), axis=-1)),
-            "pull": loadings[..., 0],
-        }
+        value = xp.sum(loadings * sums["products"][..., 0, :], axis=-1)
+        fit = {"value": value, "pull": loadings[..., 0]}
+        if self.with_variance:
+            fit["variance"] = xp.abs(xp.sum(loadings * matvec(sums["spread"], loadings), axis=-1))
+        return fit
+
+
+def _exp_within_reach(t: Array) -> Array:
+    """exp(t) to within 1e-13, for t from -60 to 0, in half the operations that any t would take."""
+    terms: list[Array] = [1 / (math.factorial(power) * 64.0**power) for power in range(8)]
+    while len(terms) > 1:  # Estrin's scheme, whose steps do not wait for one another
+        terms, t = [terms[i + 1] * t + terms[i] for i in range(0, len(terms), 2)], t * t
+    value = terms[0]
+    for _ in range(6):
+        value = value * value
+    return value
 
 
 @dataclass(frozen=True)
 class PartOfFit(LocalFit):
     """Leaves the sums over one run of rows side by side, for `FromParts`."""
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return ("sums",)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         size = self.degree + 1
