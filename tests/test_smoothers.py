@@ -10,6 +10,7 @@ from statsmodels.nonparametric.kernel_regression import KernelReg
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import fastreg as fr
+from fastreg.core.banded import solve_banded
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-8, atol=1e-8)
 AT = np.array([7.5, -1.0, 0.3, 4.0, 11.0])
@@ -133,6 +134,19 @@ def test_spline_with_all_knots_matches_scipy(penalty):
     inside = AT.clip(x.min(), x.max())
     expected = oracle(inside) + oracle(inside, 1) * (AT - inside)
     assert_close(fr.spline_smooth(x, y, penalty, AT, weights=w).fitted, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [4, 7, 12, 26])
+def test_banded_solve(size):
+    root = np.triu(np.tril(np.random.default_rng(0).random((size, size))), -3) + np.eye(size)
+    matrix, vector = root @ root.T, np.arange(size) - 2.0
+
+    def band_of(square):
+        return np.column_stack([np.pad(square.diagonal(j), (0, j)) for j in range(4)])
+
+    solution, inverse = solve_banded(np, band_of(matrix), vector, np.zeros(size))
+    assert_close(solution, np.linalg.solve(matrix, vector))
+    assert_close(inverse, band_of(np.linalg.inv(matrix)))
 
 
 def test_spline_minimises_gcv():

@@ -1,22 +1,18 @@
 """Cubic B-splines, penalised by the integral of the squared second derivative.
 
 Four B-splines cover each segment between knots, and six knots define them: its ends, and two more
-on either side. Matrices are therefore *bands* (..., size, 4), whose entry [i, j] is the matrix's
-[i, i + j].
+on either side. Matrices are therefore bands (..., size, 4), as in `core/banded.py`.
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
-import numpy as np
-
-from fastreg.core.arrays import Array, Namespace, beside, join, matvec
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import Array, Namespace, join
+from fastreg.core.banded import solve_banded
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Products, State, Step
-from fastreg.core.wide import Wide, WideNamespace, rounded, widen
+from fastreg.core.wide import WideNamespace, rounded, widen
 
 _TOLERANCE = {"score": 1e7, "curve": 1e4}  # in units of `max_amplification`
 
@@ -59,28 +55,26 @@ class Penalise(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         band, products, knots = state["band"], state["products"], state["knots"]
-        wide = WideNamespace(xp) if self.wide else xp
-        bending = _bending(wide, widen(xp, knots) if self.wide else knots, state["real"])
+        wide, lift = (WideNamespace(xp), partial(widen, xp)) if self.wide else (xp, rounded)
+        bending = _bending(wide, lift(knots), state["real"])
         # Beyond this, even wide numbers would lose the data beside the penalty.
-        stiffest = self.precision.wide_noise**-0.8 * xp.sum(band[..., 0], axis=-1)
-        stiffest = stiffest / xp.sum(rounded(bending[..., 0]), axis=-1)
+        data, stiffness = (xp.sum(rounded(part[..., 0]), axis=-1) for part in (band, bending))
+        stiffest = self.precision.wide_noise**-0.8 * data / stiffness
         penalty = xp.minimum(state["penalty"], stiffest)
         total = bending * penalty[..., None, None] + band
         squares, floor = rounded(total[..., 0]), self.precision.gram_noise
-        noise = xp.sqrt(band[..., 0] * floor)
-        factor = rounded(inverse_cholesky(wide, _dense(wide, total), noise))
-        coef = matvec(factor.mT, matvec(factor, products))
-        covariance = _band_of_products(xp, factor)
+        noise = xp.sqrt((band[..., 0] + data[..., None] / band.shape[-2]) * floor)
+        coef, covariance = solve_banded(wide, total, lift(products), noise)
 
         inflation = xp.sum(covariance[..., 0] * squares, axis=-1)
-        sound = xp.all(kept_columns(xp, factor) | (squares == 0.0), axis=-1)
+        sound = xp.all((covariance[..., 0] > 0.0) | (squares == 0.0), axis=-1)
         tolerance = _TOLERANCE[self.goal] ** (1.0 if self.precision.work == 64 else 0.25)
         sound = sound & (inflation < self.precision.max_amplification * tolerance)
         widen_it = {"widen": ~sound & xp.isfinite(xp.sum(squares, axis=-1))}
         if self.goal == "curve":
             return widen_it | {"coef": coef, "covariance": covariance, "applied": penalty}
 
-        fitted_squares = _inner(xp, band, _band_of_products(xp, coef[..., None, :]))
+        fitted_squares = _inner(xp, band, _band_of_outer(xp, coef))
         rss = state["squares"] - 2.0 * xp.sum(coef * products, axis=-1) + fitted_squares
         df_resid = state["nobs"] - _inner(xp, band, covariance)
         score = (xp.abs(rss) + floor * state["squares"]) / (df_resid * df_resid)
@@ -163,26 +157,12 @@ def _overlap(xp: Namespace, parts: list[Array]) -> Array:
     return reduce(add, moved)
 
 
-def _band_of_products(xp: Namespace, matrix: Array) -> Array:
-    """The band of `matrix.mT @ matrix`."""
-    size = matrix.shape[-1]
-    zeros = xp.zeros_like(matrix[..., 0, :])
-    diagonals = (xp.sum(matrix[..., : size - j] * matrix[..., j:], axis=-2) for j in range(4))
-    return join(xp, [join(xp, [d, zeros[..., :j]])[..., None] for j, d in enumerate(diagonals)])
+def _band_of_outer(xp: Namespace, vector: Array) -> Array:
+    padded = join(xp, [vector, xp.zeros_like(vector[..., :3])])
+    return windows(xp, padded, 4) * vector[..., None]
 
 
 def _inner(xp: Namespace, first: Array, second: Array) -> Array:
     """The trace of the product of two symmetric matrices, one of which is only its band."""
     diagonals = xp.sum(first * second, axis=-2)
     return 2.0 * xp.sum(diagonals, axis=-1) - diagonals[..., 0]
-
-
-def _dense(xp: Namespace, band: Array) -> Array:
-    if isinstance(band, Wide):
-        return band.each(lambda half: _dense(band.xp, half))
-    leading, size = band.shape[:-2], band.shape[-2]
-    row, column = np.indices((size, size))
-    place = np.where(abs(row - column) < 4, 4 * np.minimum(row, column) + abs(row - column), -1)
-    flat = xp.reshape(band, (*leading, 4 * size))  # whose last entry is outside the matrix, so zero
-    taken = xp.take(flat, beside(xp, place.ravel() % (4 * size), band), axis=-1)
-    return xp.reshape(taken, (*leading, size, size))
