@@ -1,5 +1,6 @@
 """Nonparametric regression on one predictor."""
 
+import math
 from datetime import timedelta
 from numbers import Real
 from typing import Any, Unpack
@@ -178,7 +179,9 @@ def _smooth(
             f"to it as they do here, to {shape}"
         )
 
-    run = Runner(xp, problem.precision, options.engine == "portable", options.device)
+    run = Runner(
+        xp, problem.precision, options.engine == "portable", options.device, math.prod(shape)
+    )
     may_share = (is_linear or setting is not None) and not problem.library.differentiates
     least_rows = max(degree + 1, options.min_rows or 0)
     job = Job(run, *smoother, degree, options.nan_policy == "omit", least_rows, may_share)

@@ -98,6 +98,8 @@ class Plan(NamedTuple):
     derivative: Derivative | None = None
     sliding: tuple[Stage, ...] = ()
     """Stages with the same results, whose steps slide. Engines may run them instead on windows."""
+    runs: int = 1
+    """About how many batches of this size one call gives it: they repay compiling together."""
 
     def unrounded(self) -> Plan:
         """The same plan, with its results left in the working precision."""

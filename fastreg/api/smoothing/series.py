@@ -25,6 +25,7 @@ class Runner:
     precision: Precision
     portable: bool
     device: str | None
+    fits: int  # in the whole call
 
     @property
     def on_host(self) -> bool:
@@ -41,8 +42,9 @@ class Runner:
         rows: Rows,
         given: State,
         width: int,
+        runs: int = 1,
     ) -> dict[str, Array]:
-        plan = Plan(stages, results, self.precision, width).unrounded()
+        plan = Plan(stages, results, self.precision, width, runs=runs).unrounded()
         return engines.run(self.xp, plan, rows, given, portable=self.portable, device=self.device)
 
     def on_runs(

@@ -15,6 +15,7 @@ from fastreg.models.smoothing import spline
 
 _KNOTS = np.array([24, 48, 96, 192])
 _DISTINCT = np.array([250, 2_500, 25_000])  # beyond each, the next number of knots
+_ROUNDS = 4  # of solving, in a search
 _LOOSEST = 1e-4  # the penalty that lets the curve use every knot, in units of their spacing
 
 
@@ -103,4 +104,5 @@ def _solve(series: Series, moments: State, penalties: Array, goal: str) -> State
     given = {name: value[:, None, ...] for name, value in moments.items()} | {"penalty": penalties}
     results = ("score",) if goal == "score" else ("coef", "covariance", "applied")
     rows = Rows(spread_over=tuple(penalties.shape))
-    return series.run.plan(stages, results, rows, given, width=moments["products"].shape[-1])
+    runs = _ROUNDS * series.run.fits // max(1, penalties.shape[0])
+    return series.run.plan(stages, results, rows, given, moments["products"].shape[-1], runs)

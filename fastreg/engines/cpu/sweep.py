@@ -59,7 +59,7 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
 
 
 def _budget(chunk: Chunk, tasks: Tasks) -> int:
-    is_large = tasks.size * chunk.batch.size >= _LARGE_BATCH * chunk.count
+    is_large = tasks.size * chunk.batch.size * chunk.batch.plan.runs >= _LARGE_BATCH * chunk.count
     return _LARGE_BUDGET if is_large else _QUICK_BUDGET
 
 
