@@ -1,5 +1,7 @@
 """`curve_fit` under JAX's transformations and PyTorch's autograd."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from curves import START, decay, decays, opaque_decay
@@ -69,6 +71,25 @@ def test_jit_of_vmap(model, engine):
     expected = fr.curve_fit(decay, x, y, START)
     assert_allclose(fit.coef, expected.coef, rtol=1e-7)
     assert_allclose(fitted, expected.predict(x), rtol=1e-7)
+
+
+def test_jax_code_beyond_elementwise_arithmetic():
+    x, y = decays(2, 16)
+    x[0, 3] = np.nan
+
+    def loss(model, y):
+        fit = fr.curve_fit(model, x, y, [1.0, 0.0])
+        return fit.coef.sum() + fit.predict(np.ones(3)).sum()
+
+    def interpolated(x, a, c):
+        return jnp.interp(x, jnp.array([0.0, 4.0]), jnp.array([c, c + 4 * a]))
+
+    value, gradient = jax.jit(jax.value_and_grad(partial(loss, interpolated)))(y)
+    line, direction = partial(loss, lambda x, a, b: a + b * x), np.cos(y)
+    assert_allclose(value, line(y))
+    assert_allclose(np.vdot(gradient, direction), line(direction))  # it is linear in y
+    with pytest.raises(TypeError, match="must not close over a traced value"):
+        jax.jit(lambda k, y: loss(lambda x, a, c: k * interpolated(x, a, c), y))(2.0, y)
 
 
 def test_without_x64():

@@ -109,6 +109,8 @@ def _fit(
         problem = problem._replace(library=NUMPY, rows=Rows(columns), precision=precision)
         fields = _fit(problem, curve, {n: to_host(a) for n, a in given.items()}, shape, limit)
         return {name: xp.asarray(value) for name, value in fields.items()}
+    if curve.is_differentiable and not curve.is_exact:  # it is JAX code, so XLA must run it
+        problem = problem._replace(options=replace(problem.options, engine="portable"))
     model = linear_model(problem)
     plan = curve_plan(model, curve, "lower" in given, limit)
     spread_over = () if shape == batch_shape(problem) else shape

@@ -107,7 +107,7 @@ class CurveFit(GaussianFit):
 
     def _remarks(self) -> list[str]:
         notes, where = [], " in some fits" if self.shape else ""
-        if self._form.obstacle is not None:
+        if not self._form.curve.is_differentiable:
             notes.append(f"Derivatives are finite differences: {self._form.obstacle}.")
         bound = np.reshape(self.at_bound, (-1, len(self.names))).any(axis=0)
         if names := ", ".join(np.compress(bound, self.names)):

@@ -10,11 +10,15 @@ GIVEN = ("constants", "start", "lower", "upper")
 
 
 class Curve(Hashable, Protocol):
-    """Either an `Expression` or a `BlackBox`."""
+    """An `Expression` if possible, and otherwise a `BlackBox`."""
 
     @property
     def is_exact(self) -> bool:
         """Whether it is arithmetic on one row at a time, with exact derivatives."""
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether JAX and PyTorch can differentiate what `linearise` gives."""
 
     @property
     def rounding(self) -> float:

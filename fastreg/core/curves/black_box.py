@@ -21,7 +21,7 @@ class BlackBox:
     It sees all the rows that have an x, since it may combine them.
     """
 
-    is_exact = False
+    is_exact = is_differentiable = False
 
     def __init__(self, function: Callable[..., np.ndarray], size: int, rounding: float) -> None:
         self.function, self.rounding, self.linear = function, rounding, (False,) * size

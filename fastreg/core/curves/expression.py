@@ -72,6 +72,7 @@ class Expression:
     size: int  # the number of parameters
 
     is_exact: ClassVar[bool] = True
+    is_differentiable: ClassVar[bool] = True
     rounding: ClassVar[float] = 0.0
 
     @cached_property

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import is_jax_namespace
+from array_api_compat import is_jax_array, is_jax_namespace
 
 from fastreg.core.arrays import Array, is_traced, join, to_host
 from fastreg.core.curves import Curve
@@ -82,7 +82,19 @@ def black_box(
                 raise
             function = _OnNumbers(model, axis, xp.asarray)
             values = function.at(x, start)
-    return BlackBox(function, len(start), _ROUNDING[4 if values.dtype == np.float32 else 8])
+    box = BlackBox(function, len(start), _ROUNDING[4 if values.dtype == np.float32 else 8])
+    is_staged = any(map(is_traced, [values, *problem.rows.blocks, *given.values()]))
+    if not (is_staged and is_jax_array(values)):
+        return box
+    from fastreg.core.curves.staged import Staged
+
+    closed = sys.modules["jax"].make_jaxpr(lambda *arrays: function.native(*arrays))(x, start)
+    if xp is np or any(map(is_traced, closed.consts)):
+        raise TypeError(
+            "under a JAX transformation, a model that is not elementwise arithmetic needs JAX "
+            "arrays as data, and must not close over a traced value; pass that as a predictor"
+        )
+    return Staged(box, function.native)
 
 
 def _first_fit(problem: Problem, given: State) -> tuple[np.ndarray, np.ndarray]:
@@ -116,10 +128,13 @@ class _OnNumbers:
             values[i] = self.at(x, parameters)
         return values
 
-    def at(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    def native(self, x: Array, parameters: Array) -> Array:
+        return self.model(as_called(x, self.axis), *parameters)
+
+    def at(self, x: np.ndarray, parameters: np.ndarray) -> Array:
         arguments = [as_called(x, self.axis).copy(), *parameters]  # it may write to its x
         result = self.model(*(map(self.convert, arguments) if self.convert else arguments))
-        values = result if type(result) is np.ndarray else to_host(result)
+        values = result if type(result) is np.ndarray or is_jax_array(result) else to_host(result)
         if values.dtype.kind not in "biuf":
             kind = values.dtype if values.dtype.kind == "c" else type(result).__name__
             raise TypeError(f"model must return real numbers, not {kind}")

@@ -21,6 +21,8 @@ def curve_plan(model: LinearModel, curve: Curve, bounded: bool, limit: int) -> P
     results += ["nobs", "residual_norm", "total_norm"]
     results += ["at_bound"] * bounded + ["log_weight"] * (model.weight_type == "precision")
     plan = Plan(stages, tuple(results), model.precision, len(curve.linear) + 1)
+    if curve.is_differentiable:
+        plan = plan._replace(derivative=Derivative((Statistics(*settings),), Score(*settings)))
     if not curve.is_exact:
         return plan
     wide = (
@@ -28,5 +30,4 @@ def curve_plan(model: LinearModel, curve: Curve, bounded: bool, limit: int) -> P
         Search(*settings, wide=True, limit=limit).stage(),
         Stage((Report(*settings, wide=True),), "widen"),
     )
-    derivative = Derivative((Statistics(*settings),), root=Score(*settings))
-    return plan._replace(stages=(*stages, *wide), derivative=derivative)
+    return plan._replace(stages=(*stages, *wide))
