@@ -30,15 +30,16 @@ def parse():
     several("--methods", [job.method for job in JOBS.values() if job.method], "each after ols")
     several("--interfaces", interfaces, "only these", interfaces)
     several("--sizes", sizes, "growth adds a tenth of many, and that with 10x the rows", sizes)
-    several("--dtypes", dtypes, "growth is measured in the first", dtypes)
+    several("--dtypes", dtypes, "growth and cli take only the first", dtypes)
     add("--seed", type=int, default=0, help="of the shapes and the data")
     add("--seconds", type=float, default=1.0, help="that many fits take; repeats scale with it")
-    add("--megabytes", type=float, default=250, help="of input at most, which may cut many short")
+    add("--megabytes", type=float, default=125, help="of input at most, which may cut many short")
     add(
         "--cold",
         choices=["some", "all", "none"],
         default="some",
-        help="which cells also run in a new process; some is a thousand fits in the first dtype",
+        help="the cells that also run in a new process; some is a thousand fits in the first "
+        "dtype, of every job on NumPy, every model on JAX and polars, and ols everywhere",
     )
     add("--output", type=Path, default=".benchmarks/survey.csv", help="default: %(default)s")
     add("--summarise", type=Path, nargs="+", metavar="CSV", help="report on earlier runs instead")

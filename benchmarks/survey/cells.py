@@ -9,7 +9,7 @@ from .peers import PEERS
 from .report import Cell
 from .rivals import Rival, by_fit
 
-_PEER_BYTES = 1 << 26
+_PEER_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Bench:
 
     def cells(self):
         for name in self.settings.interfaces:
-            if INTERFACES[name].takes(self.job):
+            if INTERFACES[name].takes(self.job) and (name != "cli" or self.is_first_dtype):
                 for size in self._sizes(name):
                     cell = Cell(self.job.name, name, self.dtype, size)
                     try:
@@ -89,10 +89,13 @@ class _Bench:
         call = interface(job, data)
         cell.first, answer = once(call)
         answer = by_fit(call.on_host(answer), count)
-        if interface.is_in_process:
-            cell.warm = best(call, settings.seconds / (4 if cell.size == "many" else 20))
-        else:
+        expected = self.pace.get(interface, 0.0) * count / self.thousand
+        if not interface.is_in_process:
             cell.cold = cell.first
+        elif settings.seconds / 2 < cell.first < 1.1 * expected:  # long, and it compiled nothing
+            cell.warm = cell.first
+        else:
+            cell.warm = best(call, settings.seconds / (6 if cell.size == "many" else 20))
         if cell.size == "thousand" and cell.warm:
             self.pace[interface] = cell.warm
 
@@ -101,10 +104,16 @@ class _Bench:
         if cell.size in ("tenth", "long"):
             return
         self._compare(cell, call, answer, count)
-        is_usual = cell.size == "thousand" and self.is_first_dtype
-        if not cell.cold and (settings.cold == "all" or (settings.cold == "some" and is_usual)):
+        if interface.is_in_process and self._wants_cold(cell):
             arguments = job.name, cell.interface, settings.seed, self.dtype, count
             cell.cold = float(python("-m", f"{__package__}.cold", *arguments))
+
+    def _wants_cold(self, cell):
+        if self.settings.cold != "some":
+            return self.settings.cold == "all"
+        is_plain_model = cell.job == self.job.model and cell.interface in ("jax", "polars")
+        is_chosen = cell.job == "ols" or cell.interface == "numpy" or is_plain_model
+        return is_chosen and cell.size == "thousand" and self.is_first_dtype
 
     def _compare(self, cell, call, answer, count):
         """A peer that disagrees still counts, so that a fault cannot flatter us."""

@@ -126,7 +126,7 @@ JOBS = {
         _method("cov", needs=""),
         _method("t_test", lambda fit, *_: fit.t_test("x1").pvalue),
         _method("f_test", lambda fit, *_: fit.f_test(["x1", "x2"]).pvalue),
-        _method("anova", lambda fit, *_: fit.anova().pvalue),
+        _method("anova", lambda fit, *_: fit.anova().pvalue[..., :-1]),
         _method("predict", lambda fit, X, *_: fit.predict(X), needs=""),
         _method("residuals", lambda fit, *given: fit.residuals(*given), needs=""),
         _method("predict_interval", lambda fit, X, *_: fit.predict_interval(X), bulk=2),

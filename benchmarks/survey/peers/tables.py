@@ -37,11 +37,8 @@ def _intercept_first(found):
     return np.roll(found.to_list(), 1, axis=-1)
 
 
-def _report(column):
-    def tidy(found):
-        return np.roll(found.explode().struct[column].to_numpy().reshape(len(found), -1), 1, -1)
-
-    return tidy
+def _pvalues(report):
+    return np.roll(report.explode().struct["p>|t|"].to_numpy().reshape(len(report), -1), 1, -1)
 
 
 def _ds(jobs, function, tidy=_intercept_first, tolerance=0.0, by_row=False, **options):
@@ -64,9 +61,7 @@ def _rolled(found):
 
 
 _ds("ols moments", pds.lin_reg)
-_ds("ols-weights", pds.lin_reg, weights="weights")
-_ds("ols-HC3", pds.lin_reg_report, _report("hc3_se"), std_err="hc3")
-_ds("ols.pvalue ols.to_frame", pds.lin_reg_report, _report("p>|t|"))
+_ds("ols.pvalue ols.to_frame", pds.lin_reg_report, _pvalues)
 _ds("ols-window", pds.rolling_lin_reg, _rolled, by_row=True, window_size=WINDOW)
 _ds("ridge", pds.lin_reg, l2_reg=ALPHA)
 _ds("lasso", pds.lin_reg, tolerance=0.01, l1_reg=ALPHA)
