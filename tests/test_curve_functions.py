@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from types import SimpleNamespace
 
 import emulator
 import numpy as np
@@ -74,6 +75,18 @@ def test_other_libraries_trace_alike(library):
     else:
         theirs = linearised(written_with(pytest.importorskip(library)))
     assert_allclose(theirs, linearised(written_with(np)), rtol=1e-14)
+
+
+def test_a_kernel_of_cupy_is_known_by_its_name():
+    """A card's CuPy asks its operands to stand in for a kernel, which the emulator does not."""
+
+    def call(name, *args):
+        return args[0].__cupy_override_elementwise_kernel__(SimpleNamespace(name=name), *args)
+
+    def model(x, a):
+        return call("cupyx_scipy_special_erf", call("cupy_multiply", x, a).clip(0, 1, out=None))
+
+    assert_allclose(linearised(model)[0], special.erf(np.clip(1.1 * X, 0, 1)))
 
 
 def test_what_combines_rows_is_never_traced():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import emulator
 import numpy as np
 import pytest
 from scipy import special as reference
@@ -32,3 +33,11 @@ def test_within_a_few_roundings(name):
     rtol = 8e-15 if "erf" in name else 6e-16
     value = engines.apply(np, Apply(name), {"x": x}, x.shape)
     np.testing.assert_allclose(value, expected, rtol=rtol, atol=1e-300)
+
+
+def test_the_gpu_has_them_too():
+    x = np.linspace(-3, 3, 7)
+    with emulator.installed() as cupy:
+        for name in ("expm1", "sin", "cos", "atan", "floor"):
+            value = engines.apply(cupy, Apply(name), {"x": cupy.asarray(x)}, x.shape)
+            np.testing.assert_allclose(value.get(), getattr(np, name)(x), rtol=1e-15)

@@ -37,8 +37,10 @@ class Tape:
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return lambda *arguments: self.call(name, *arguments)
 
-    def call(self, name: str, *arguments: Any, **options: Any) -> Value:
+    def call(self, name: str, *arguments: Any, out: Any = None, **options: Any) -> Value:
         name = ALIASES.get(name, name)
+        if out is not None:
+            self.refuse("it writes to an array")
         if name in COMPOSITE:
             return self.lift(COMPOSITE[name](self, *arguments, **options))
         if name not in OPERATIONS or options:
