@@ -35,7 +35,7 @@ def test_trend_per_pixel(race):
         lambda: fr.linregress(cube.time, cube, dim="time").to_dataset(["coef", "stderr"]),
         {"DataArray.polyfit": lambda: theirs.append(cube.polyfit("time", 1))},
         {"all statistics": lambda: fr.linregress(cube.time, cube, dim="time").to_dataset()},
-        rounds=2,
+        rounds=1,
     )
     per_day = theirs[0].polyfit_coefficients.sel(degree=1) * 86_400e9
     np.testing.assert_allclose(found.coef.sel(term="time"), per_day, atol=1e-9)

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import dask
 import dask.array as da
+import emulator
 import numpy as np
 import pandas as pd
 import pytest
@@ -247,6 +248,14 @@ def test_bad_values_raise_when_they_are_met():
     fit = fr.ols(*BY_FITS, nan_policy="raise")
     with pytest.raises(ValueError, match="y has missing values"):
         fit.compute()
+
+
+def test_tasks_stream_their_blocks_through_the_gpu():
+    data = da.from_array(X[0], (2, 12, -1)), da.from_array(Y[0], (2, 12))
+    fit = fr.ols(*data, device="gpu", cov_type="HC0")  # this machine needs no GPU
+    with emulator.installed():
+        found = fit.stderr.compute(scheduler="synchronous")
+    assert_same(found, fr.ols(X[0], Y[0], cov_type="HC0").stderr)
 
 
 @CHUNKINGS

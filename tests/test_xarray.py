@@ -273,6 +273,15 @@ def test_moments_of_cubes_add_on_one_grid(y):
         total + fr.moments(late.time, late[:, ::-1], degree=1, dim="time")
 
 
+def test_jax_arrays_inside_stay_in_jax(y):
+    jax = pytest.importorskip("jax")
+    cube = y.copy(data=jax.numpy.asarray(y.values))
+    fit = jax.tree.map(lambda leaf: leaf, fr.linregress(cube.time, cube, dim="time"))
+    assert isinstance(fit.slope, jax.Array)
+    expected = fr.linregress(y.time, y, dim="time").to_dataset("coef")
+    xr.testing.assert_allclose(fit.to_dataset("coef"), expected)
+
+
 def test_a_cube_stored_time_first_is_not_copied():
     values = np.random.default_rng(0).random((400, 50, 50), np.float32)
     cube = xr.DataArray(values, {"time": np.arange(400.0)}, ("time", "lat", "lon"))

@@ -114,9 +114,7 @@ def gathered(join: Callable[[list[Any]], Any], blocks: da.Array) -> Any:
 def placed(move: Callable[[Any, tuple[int, ...]], Any], blocks: da.Array) -> da.Array:
     """`move(block, where it starts along each axis)` for each block."""
     starts = [(0, *itertools.accumulate(sizes)) for sizes in blocks.chunks]
-    return blocks.map_blocks(
-        partial(_place, move, starts), meta=_objects(blocks.ndim), token="place"
-    )
+    return blocks.map_blocks(partial(_place, move, starts), meta=_objects(blocks.ndim))
 
 
 def stand_in(operand: Operand, sizes: Mapping[Hashable, int]) -> Any:
