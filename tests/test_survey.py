@@ -18,7 +18,7 @@ def test_a_model_without_a_job_is_named(monkeypatch):
 
 def test_goals():
     def cell(job, size, fits, warm, **others):
-        peer = {"peer": "NumPy", "peer_seconds": 3.0}
+        peer = {"peer": "NumPy", "peer_seconds": 3.0, "peer_sample": 1}
         return report.Cell(job, "numpy", "float64", size, fits, 30, 2, warm=warm, **peer, **others)
 
     cells = [
