@@ -46,11 +46,16 @@ def _ds(jobs, function, tidy=_intercept_first, tolerance=0.0, by_row=False, **op
     register(jobs, Peer("polars-ds", "table", load, tidy, tolerance))
 
 
+def _double(name):
+    """polars-ols fails on single precision."""
+    return pl.col(name).cast(pl.Float64)
+
+
 def _ols(jobs, method, tidy=_intercept_first, tolerance=0.0, by_row=False, **options):
     def expression(*names):
-        function = getattr(pl.col("y").least_squares, method)
+        function = getattr(_double("y").least_squares, method)
         settings = {"add_intercept": True, "mode": "coefficients"} | options
-        return function(*map(pl.col, names), **settings)
+        return function(*map(_double, names), **settings)
 
     register(jobs, Peer("polars-ols", "table", _by_key(expression, by_row=by_row), tidy, tolerance))
 
@@ -74,7 +79,7 @@ _ds(
 )
 _ds("logistic", pds.logistic_reg, tolerance=0.01)
 _ols("ols moments", "ols", solve_method="chol")
-_ols("ols-weights", "wls", sample_weights=pl.col("weights"), solve_method="chol")
+_ols("ols-weights", "wls", sample_weights=_double("weights"), solve_method="chol")
 _ols("ols-window", "rolling_ols", by_row=True, window_size=WINDOW, min_periods=WINDOW)
 _ols("ols.predict", "ols", np.asarray, by_row=True, mode="predictions", solve_method="chol")
 _ols("ols.residuals", "ols", np.asarray, by_row=True, mode="residuals", solve_method="chol")
