@@ -21,9 +21,10 @@ _PLAIN = (ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List,
 
 def learning_factor(formula: str) -> str | None:
     """The first expression in a formula whose value in a row may depend on other rows."""
-    from formulaic.utils.code import sanitize_variable_names
+    sides = formulas.parse(str(formula), ("_",))  # a dot brings only plain columns
+    from formulaic.utils.code import sanitize_variable_names  # parse() names a missing extra
 
-    for side in formulas.parse(str(formula), ("_",)):  # a dot brings only plain columns
+    for side in sides:
         for factor in side.factors:
             if factor.eval_method.value == "python":
                 tree = ast.parse(sanitize_variable_names(factor.expr, {}, {}), mode="eval")

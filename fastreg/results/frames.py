@@ -45,6 +45,9 @@ def choose_library(backend: str | None) -> Any:
     if backend is None:
         backend = next(filter(find_spec, _LIBRARIES), None)
         if backend is None:
-            raise ImportError("to_frame() needs one of pandas, polars and pyarrow")
+            raise ImportError(
+                "to_frame() needs polars, pyarrow or pandas, "
+                "which comes with the 'frames' extra of fastreg-engine"
+            )
     check_choice("backend", backend, (*_LIBRARIES, "modin", "cudf"))
     return backend
