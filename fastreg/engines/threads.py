@@ -55,7 +55,10 @@ def one_thread() -> Iterator[None]:
 
 def for_each(work: Callable[[T], object], tasks: Sequence[T]) -> None:
     """Do short tasks on this thread and the workers. An error or Ctrl-C drops those not begun."""
-    helpers = min(len(tasks), get_num_threads()) - 1 if len(tasks) > 1 else 0
+    if len(tasks) == 1:
+        work(tasks[0])
+        return
+    helpers = min(len(tasks), get_num_threads()) - 1
     queue = list(reversed(tasks))
 
     def drain() -> None:

@@ -2,13 +2,14 @@
 
 import ctypes
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.engines.chunks import Chunk
 from fastreg.engines.cpu import machine
-from fastreg.engines.cpu.kernel import KernelWriter, Spec, compiled
+from fastreg.engines.cpu.kernel import Compiled, KernelWriter, Spec, compiled
 from fastreg.engines.cpu.lines import LineWriter
 from fastreg.engines.cpu.memory import Operand
 from fastreg.engines.strides import merge_batch_axes
@@ -28,6 +29,27 @@ class Tasks(NamedTuple):
     length: np.ndarray | None = None
 
 
+class Launch(NamedTuple):
+    """A kernel with its arguments. It can run again, on other tasks, while their arrays live."""
+
+    compiled: Compiled
+    arguments: np.ndarray
+    cost: int  # of a task
+    arrays: list[np.ndarray]
+
+    def run(self, tasks: Tasks) -> None:
+        kernel, scratch_bytes = self.compiled
+        self.arguments[2:5] = [0 if table is None else _address(table) for table in tasks[1:]]
+        arguments, size = _address(self.arguments), tasks.size
+        step = _tasks_per_call(size, self.cost, machine.host().lanes)
+
+        def call(first: int) -> None:
+            scratch = np.empty(scratch_bytes + 64, dtype=np.uint8)
+            kernel(arguments, (_address(scratch) + 63) & -64, first, min(first + step, size))
+
+        for_each(call, range(0, size, step))
+
+
 def launch(
     program: Program,
     chunk: Chunk,
@@ -35,7 +57,7 @@ def launch(
     outputs: dict[str, np.ndarray],
     writer: type[KernelWriter] = KernelWriter,
     further: tuple[np.ndarray, ...] = (),
-) -> None:
+) -> Launch:
     """`further` holds the contiguous arrays that `writer` takes beyond the usual arguments."""
     batch, host = chunk.batch, machine.host()
     rows, axes = batch.rows, len(batch.shape)
@@ -52,7 +74,7 @@ def launch(
     order = rows.ranges.order if rows.ranges is not None and tasks.start is not None else None
     length = rows.length if tasks.length is None else int(tasks.length.mean()) + 1
     sizes, batch_strides = merge_batch_axes(batch.shape, [(a.shape, a.strides) for _, a in strided])
-    tables = [0 if t is None else _address(t) for t in (*tasks[1:], order)]
+    tables = 0, 0, 0, 0 if order is None else _address(order)
     arguments = [chunk.first, rows.length if order is None else len(order), *tables, *sizes]
     operands = []
     by_line = not (blocks or fields or tasks.fits is not None) and len(sizes) > 1
@@ -73,17 +95,10 @@ def launch(
         LineWriter if by_line else writer, host, program, len(sizes), *flags,
         tuple(operands[:blocks]), tuple(operands[blocks:]), _records(fields), _records(outputs),
     )  # fmt: skip
-    kernel, scratch_bytes = compiled(spec)
-    table = np.array(arguments, dtype=np.int64)
-    step = _tasks_per_call(tasks.size, program.cost(length), host.lanes)
-
-    def call(first: int) -> None:
-        scratch = np.empty(scratch_bytes + 64, dtype=np.uint8)
-        kernel(
-            _address(table), (_address(scratch) + 63) & -64, first, min(first + step, tasks.size)
-        )
-
-    for_each(call, range(0, tasks.size, step))
+    table, held = np.array(arguments, dtype=np.int64), [array for _, array in strided]
+    ready = Launch(compiled(spec), table, program.cost(length), held)
+    ready.run(tasks)
+    return ready
 
 
 def _tasks_per_call(tasks: int, cost: int, lanes: int) -> int:
@@ -106,7 +121,10 @@ def _as_row(value: np.ndarray, axes: int) -> np.ndarray:
 
 
 def _records(arrays: dict[str, np.ndarray]) -> tuple[Operand, ...]:
-    return tuple([Operand(name, a.dtype, a.size // len(a)) for name, a in arrays.items()])
+    return tuple([_record(name, a.dtype, a.size // len(a)) for name, a in arrays.items()])
+
+
+_record = lru_cache(maxsize=4096)(Operand)  # a look-up is quicker than making one
 
 
 def _address(array: np.ndarray) -> int:

@@ -35,6 +35,11 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
         start, length = row_ranges(chunk, _positions(tasks))
         tasks, longest = tasks._replace(start=start, length=length), length.max(initial=0)
     is_long = longest > LONGEST
+    # A step of a loop meets the same arrays again, unless another has added to them meanwhile.
+    key = id(step), fits is None, len(chunk.fields)
+    if key in chunk.ready and longest <= chunk.ready[key][0]:
+        chunk.ready[key][1].run(tasks)
+        return
     signature = chunk.signature(step, padded=is_long or rows.ranges is not None)
     trace = trace_rows(signature)
     if trace is None or tasks.size == 0 or (batch.plan.width > _WIDEST and trace.halves == 1):
@@ -47,7 +52,7 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
     budget = _budget(chunk, tasks)
     fused = None if is_long else program(signature, "anchor", "rows", "finish", budget=budget)
     if fused is not None:
-        launch(fused, chunk, tasks, outputs)
+        chunk.ready[key] = longest, launch(fused, chunk, tasks, outputs), step  # keeps its id
         return
 
     _sum_in_pieces(signature, chunk, tasks)
