@@ -31,6 +31,7 @@ def satellite_cube():
 
 def test_trend_per_pixel(race):
     cube, theirs = satellite_cube(), []
+    fr.linregress(cube.time, cube, dim="time").to_dataset()  # the peer leaves time for one round
     found = race(
         lambda: fr.linregress(cube.time, cube, dim="time").to_dataset(["coef", "stderr"]),
         {"DataArray.polyfit": lambda: theirs.append(cube.polyfit("time", 1))},

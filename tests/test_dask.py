@@ -274,6 +274,7 @@ def test_a_killed_worker_changes_nothing(data, cluster, tmp_path):
         is_last = all(i == count - 1 for i, count in zip(block_id, blocks, strict=True))
         return die_once(block, tmp_path / "killed") if is_last else block
 
+    cluster.wait_for_workers(2, timeout=120)  # an earlier victim may still be restarting
     blocks = data[1].numblocks
     fit = fr.ols(data[0], data[1].map_blocks(dies_in_the_last, meta=Y[:0, :0, :0]))
     found = fit.compute(scheduler=cluster)

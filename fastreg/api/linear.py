@@ -40,6 +40,8 @@ def ols(X: Any, y: Any, **options: Unpack[LinearOptions]) -> LinearFit:
         halflife: The rows, or the duration, over which a row's weight in a window halves.
         time: Orders the rows of each group, for windows and HAC. By default, input order does.
         responses: With a formula such as "~ x", the columns to fit, on a last batch axis.
+        dim: With xarray DataArrays, the dimension of the rows. The others are batch axes.
+        term_dim: The dimension of X that holds the predictors, if X alone has several.
         device: "gpu" streams host arrays through the GPU. By default, fits run where the data lie.
         engine: "auto", or "portable" for array-API operations only.
         progress: A bar: True, False, or by default on a terminal after two seconds.

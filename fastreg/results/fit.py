@@ -54,7 +54,29 @@ class _Derived(cached_property[T]):
         return value
 
 
-class Fit:
+class Batch:
+    """A sequence along the first of its batch axes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Self:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single fit has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+
+class Fit(Batch):
     """A batch of fits. `fit[i]` selects along the batch axes.
 
     It holds no reference to the data, and is a JAX pytree.
@@ -108,17 +130,6 @@ class Fit:
     def ok(self) -> Array:
         """Whether the status is `Status.OK`."""
         return self.status == int(Status.OK)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a single fit has no length")
-        return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[Self]:
-        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Self:
         key = key if isinstance(key, tuple) else (key,)

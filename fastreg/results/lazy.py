@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -14,11 +14,11 @@ from dask.base import DaskMethodsMixin
 from dask.core import flatten
 
 from fastreg.core.arrays import Array, namespace_of
-from fastreg.engines.dask import Operand, over_blocks, read_blocks
+from fastreg.engines.dask import Chunks, Operand, over_blocks, read_blocks
 from fastreg.inputs.roles import ROWS
 from fastreg.results.datasets import axes_of, to_dataset
 from fastreg.results.description import Description
-from fastreg.results.fit import AT_NEW_ROWS, Fit
+from fastreg.results.fit import AT_NEW_ROWS, Batch, Fit
 
 
 class Lazy(DaskMethodsMixin):  # type: ignore[misc]
@@ -109,7 +109,7 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
         return value
 
 
-class LazyFit(Lazy):
+class LazyFit(Lazy, Batch):
     """A batch of fits on Dask arrays, with the attributes and methods of the model's own result.
 
     `compute()` or `dask.compute(fit)` gives that result, and `persist()` keeps it on the workers.
@@ -134,28 +134,19 @@ class LazyFit(Lazy):
         index = self._sample._index_of_group(key)
         if not index or isinstance(index[-1], int):
             return self[index]
-        axes, chunks = tuple(range(len(self.shape))), dict(enumerate(self._blocks.chunks))
+        axes = tuple(range(len(self.shape)))
+        chunks: Chunks = dict(enumerate(self._blocks.chunks))
+        chunks[ROWS] = (len(index[-1]),)
         kept = [ROWS if axis == len(index) - 1 else axis for axis in axes]
         blocks = over_blocks(
             partial(_result_of, "group", key, {}),
             {"result": Operand(self._blocks, axes)},
-            {**chunks, ROWS: (len(index[-1]),)},  # type: ignore[dict-item]
+            chunks,
             kept,
             "group",
         )
         about = self._about.select(self.shape, (*index, ...))
         return LazyFit(blocks, self._sample.group(*key), about)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a single fit has no length")
-        return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[LazyFit]:
-        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> LazyFit:
         key = key if isinstance(key, tuple) else (key,)
@@ -204,7 +195,7 @@ def _assemble(blocks: Any, sample: Fit, about: Description, path: Sequence[Any])
         name: joined(name, axes_of(value, sample._about, sample.shape), blocks)
         for name, value in sample._fields.items()
     }
-    first = next(flatten([blocks]))
+    first = next(flatten([blocks]))  # unlike the sample, it was made as the call asked
     return _follow(
         path, first._with(first._about._replace(labels=about.labels, cube=about.cube), fields)
     )
