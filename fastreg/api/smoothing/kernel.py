@@ -6,12 +6,13 @@ from functools import partial
 
 from fastreg.api.smoothing.choice import in_turns, least, typical_gap
 from fastreg.api.smoothing.condensing import by_cells
-from fastreg.api.smoothing.series import Curve, Runs, Series, Smoothed
+from fastreg.api.smoothing.series import Curve, Runs, Series, Smoothed, repeated
 from fastreg.core.arrays import Array, join, nonzero
 from fastreg.core.seams import State
-from fastreg.models.smoothing.local import GAUSSIAN_REACH, LocalFit
+from fastreg.models.smoothing.local import LocalFit
 
 _WORTH_CONDENSING = 400  # rows in a series
+_REACH, _REACH_OF_SEARCH = 9.0, 6.5  # bandwidths, where the kernel is 3e-18 and 7e-10
 _TIED = 1e-3  # of the mean gap
 _POINTS = 1 << 17  # times candidates, in one turn of the search
 
@@ -30,15 +31,17 @@ def kernel_smooth(
     return Smoothed(own, new, bandwidth)
 
 
-def _fit(series: Series, bandwidth: Array, step: LocalFit, at: Array | None = None) -> State:
+def _fit(
+    series: Series, bandwidth: Array, step: LocalFit, at: Array | None = None, reach: float = _REACH
+) -> State:
     xp, x, unit = series.xp, series.x, 1.0 / bandwidth
     targets, origin, offset = x, x, xp.zeros_like(unit)
     if at is not None:
         targets, origin = at, series.nearest(at)
         offset = (at - origin) * unit
-    reach = bandwidth * xp.sqrt(offset * offset + GAUSSIAN_REACH**2)
-    start = series.below(x, xp.minimum(targets - reach, origin))
-    stop = series.below(x, xp.maximum(targets + reach, origin), inclusive=True)
+    radius = bandwidth * xp.sqrt(offset * offset + reach**2)
+    start = series.below(x, xp.minimum(targets - radius, origin))
+    stop = series.below(x, xp.maximum(targets + radius, origin), inclusive=True)
     runs = Runs(start, xp.where(xp.isfinite(targets + origin), stop - start, 0))
 
     table = series.table(x, series.weighted(series.y), series.weight)
@@ -58,19 +61,26 @@ def _cross_validated(series: Series, step: LocalFit) -> Array:
     gap = xp.maximum(typical_gap(xp, x), _TIED * middle_half / nonzero(xp, series.nobs))
     gap = xp.where(count > 0, gap, 1.0)
     size = max(1, series.run.portion(_POINTS) // max(1, math.prod(x.shape)))
-    score = partial(in_turns, xp, partial(_left_out_error, series, step), size=size)
+    score = partial(in_turns, xp, partial(_left_out_error, series, step, _jumps(series)), size=size)
     return least(series, score, 0.25 * gap, 2.0 * width)
 
 
-def _left_out_error(series: Series, step: LocalFit, bandwidths: Array) -> Array:
+def _left_out_error(series: Series, step: LocalFit, jumps: Array, bandwidths: Array) -> Array:
     """The weighted squared error of each row's prediction from the others."""
-    xp, series = series.xp, series.repeated(bandwidths.shape[1])
-    fits = _fit(series, xp.reshape(bandwidths, (-1, 1)), step)
-    rest, x, y = 1.0 - series.weighted(fits["pull"]), series.x, series.y
-    # Where no other row is within reach, the nearest has to predict it.
+    xp, count = series.xp, bandwidths.shape[1]
+    series, jumps = series.repeated(count), repeated(xp, jumps, count)
+    fits = _fit(series, xp.reshape(bandwidths, (-1, 1)), step, reach=_REACH_OF_SEARCH)
+    rest = 1.0 - series.weighted(fits["pull"])
+    error = xp.where(
+        rest > step.precision.gram_noise**0.5, (series.y - fits["value"]) / rest, jumps
+    )
+    return xp.reshape(xp.sum(series.weighted(error * error), axis=-1), bandwidths.shape)
+
+
+def _jumps(series: Series) -> Array:
+    """From each y to that of the nearest row, which has to predict it if no other is in reach."""
+    xp, x, y = series.xp, series.x, series.y
     gaps, jumps = x[:, 1:] - x[:, :-1], y[:, 1:] - y[:, :-1]
     far = xp.full_like(x[:, :1], math.inf)
     is_left = join(xp, [far, gaps]) <= join(xp, [gaps, far])
-    jump = xp.where(is_left, join(xp, [far, jumps]), join(xp, [jumps, far]))
-    error = xp.where(rest > step.precision.gram_noise**0.5, (y - fits["value"]) / rest, jump)
-    return xp.reshape(xp.sum(series.weighted(error * error), axis=-1), bandwidths.shape)
+    return xp.where(is_left, join(xp, [far, jumps]), join(xp, [jumps, far]))

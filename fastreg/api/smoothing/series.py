@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -138,12 +139,7 @@ class Series:
 
     def repeated(self, times: int) -> Series:
         """Each series so many times in a row."""
-
-        def repeat(array: Array) -> Array:
-            count, rows = array.shape
-            copies = self.xp.broadcast_to(array[:, None, :], (count, times, rows))
-            return self.xp.reshape(copies, (count * times, rows))
-
+        repeat = partial(repeated, self.xp, times=times)
         weight = None if self.weight is None else repeat(self.weight)
         return replace(
             self, x=repeat(self.x), y=repeat(self.y), weight=weight, count=repeat(self.count)
@@ -174,3 +170,9 @@ def may_hold(xp: Namespace, condition: Array) -> bool:
     """Whether any entry is true or, under a JAX trace, might be."""
     somewhere = xp.any(condition)
     return is_traced(somewhere) or bool(somewhere)
+
+
+def repeated(xp: Namespace, array: Array, times: int) -> Array:
+    count, rows = array.shape
+    copies = xp.broadcast_to(array[:, None, :], (count, times, rows))
+    return xp.reshape(copies, (count * times, rows))

@@ -14,9 +14,6 @@ from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Products, State, Step
 
-GAUSSIAN_REACH = 9.0
-"""The bandwidths beyond which a row weighs less than rounding error."""
-
 _NEGLIGIBLE = 1e-12  # of a tricube weight, as company
 
 
