@@ -145,9 +145,9 @@ def test_spline(race, note, penalty):
 
 
 def test_one_long_spline(race):
-    """SciPy loses its digits on rows that nearly tie, so these are evenly spaced."""
+    """Evenly spaced, as SciPy has a knot at every row."""
     x = np.linspace(0, 10, 200_000)
-    y = np.sin(x) + wave(len(x))[1] - np.sin(wave(len(x))[0])
+    y = np.sin(x) + 0.3 * np.random.default_rng(0).standard_normal(len(x))
     peers = {"SciPy": lambda: scipy_spline(x, y, 1e-2)}
     fit = race(lambda: fr.spline_smooth(x, y, 1e-2), peers, rounds=2)
     np.testing.assert_allclose(fit.fitted, peers["SciPy"](), atol=0.05)

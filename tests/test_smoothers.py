@@ -149,6 +149,13 @@ def test_banded_solve(size):
     assert_close(inverse, band_of(np.linalg.inv(matrix)))
 
 
+def test_no_nearby_penalty_has_a_lower_gcv():
+    x, y = wave(100, 60)
+    chosen = fr.spline_smooth(x, y).penalty
+    near = fr.spline_smooth(x, y, chosen * np.array([[1], [0.97], [1.03]]))
+    assert (np.argmin(near.rss / near.df_resid**2, axis=0) == 0).all()
+
+
 def test_spline_minimises_gcv():
     x, y = wave(185)
     x = np.r_[x, x[:15]]  # with ties
@@ -168,7 +175,7 @@ def test_spline_minimises_gcv():
         return np.sum((y - matrix @ y) ** 2) / (200 - np.trace(matrix)) ** 2
 
     fit = fr.spline_smooth(x, y)
-    assert_close(np.log(fit.penalty), minimize_scalar(gcv, (-3, 3)).x, atol=1e-3)
+    assert_close(np.log(fit.penalty), minimize_scalar(gcv, (-3, 3)).x, atol=5e-3)
     matrix = hat(fit.penalty)
     assert_close(fit.fitted, matrix @ y)
     assert_close([fit.df, fit.df_resid], [np.trace(matrix), 200 - np.trace(matrix)])

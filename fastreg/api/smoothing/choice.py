@@ -7,14 +7,14 @@ from fastreg.api.smoothing.series import Series
 from fastreg.core.arrays import Array, Namespace, join, nonzero
 
 _GRID = 16
-_STENCILS = (1 / 4, 1 / 32)  # their half-widths, in steps of the grid
+_STENCIL = 1 / 24  # its half-width, in steps of the grid
 
 
 def least(series: Series, score: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """The setting from `low` to `high` with the least score, all (series, 1).
 
     `score` takes and gives (series, candidates). Scores have several minima, so a logarithmic grid
-    comes first; parabolas through ever closer points then refine its best.
+    comes first. Around its best follow a grid three times as fine, and then two parabolas.
     """
     xp, ratio = series.xp, series.xp.log(high / low) / (_GRID - 1)
 
@@ -25,19 +25,27 @@ def least(series: Series, score: Callable[[Array], Array], low: Array, high: Arr
         scores = score(low * xp.exp(places * ratio))
         return xp.where(xp.isnan(scores), math.inf, scores)
 
-    scores = scores_at(steps(_GRID))
-    # Of equal scores the smoothest wins.
-    best = _GRID - 1 - xp.argmin(xp.flip(scores, axis=-1), axis=-1, keepdims=True)
-    stencil = series.pick(scores, best + series.positions(3) - 1)
-    on_grid, to_beat = xp.astype(best, low.dtype), stencil[:, 1:2]
-    place = on_grid + _vertex(xp, stencil)
-    for width in _STENCILS:
-        place = xp.clip(place, width, _GRID - 1 - width)
-        stencil = scores_at(place + width * (steps(3) - 1.0))
-        place = place + width * _vertex(xp, stencil)
-    is_better = xp.min(stencil, axis=-1, keepdims=True) < to_beat
-    place = xp.where(is_better, xp.clip(place, 0.0, _GRID - 1.0), on_grid)
-    return low * xp.exp(place * ratio)
+    def best_of(scores: Array) -> tuple[Array, Array]:
+        """Its position, and the scores around it. Of equal ones the smoothest wins."""
+        last = scores.shape[1] - 1
+        best = last - xp.argmin(xp.flip(scores, axis=-1), axis=-1, keepdims=True)
+        return xp.astype(best, low.dtype), series.pick(scores, best + series.positions(3) - 1)
+
+    place, known = best_of(scores_at(steps(_GRID)))
+    thirds = join(xp, [steps(2) - 2.0, steps(2) + 1.0]) / 3.0
+    new = scores_at(xp.clip(place + thirds, 0.0, _GRID - 1.0))
+    best, known = best_of(
+        join(xp, [known[:, :1], new[:, :2], known[:, 1:2], new[:, 2:], known[:, 2:]])
+    )
+    safe = place + (best - 3.0) / 3.0
+
+    place = xp.clip(safe + _vertex(xp, known) / 3.0, _STENCIL, _GRID - 1 - _STENCIL)
+    stencil = scores_at(place + _STENCIL * (steps(3) - 1.0))
+    place = place + _STENCIL * _vertex(xp, stencil)
+    # The safe point may beat the whole stencil just by lying nearer to the same minimum.
+    is_better = xp.min(stencil, axis=-1, keepdims=True) < known[:, 1:2]
+    place = xp.where(is_better | (xp.abs(place - safe) < _STENCIL), place, safe)
+    return low * xp.exp(xp.clip(place, 0.0, _GRID - 1.0) * ratio)
 
 
 def typical_gap(xp: Namespace, values: Array) -> Array:

@@ -158,8 +158,8 @@ class Smoothed(NamedTuple):
     own: Curve
     new: Curve | None  # at the new points, if there are any
     setting: Array = None  # the bandwidth or the penalty, (series, 1)
-    trust: Array = None  # the rows' shares in sigma², and what the sum falls short by
-    shrinkage: float = 1.0
+    trust: Array = None  # the rows' robustness weights, which also weigh their shares in sigma²
+    shrinkage: float = 1.0  # by which those make sigma² fall short
 
 
 Smoother: TypeAlias = Callable[..., Smoothed]
