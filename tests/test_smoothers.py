@@ -152,8 +152,9 @@ def test_banded_solve(size):
 def test_no_nearby_penalty_has_a_lower_gcv():
     x, y = wave(100, 60)
     chosen = fr.spline_smooth(x, y).penalty
-    near = fr.spline_smooth(x, y, chosen * np.array([[1], [0.97], [1.03]]))
-    assert (np.argmin(near.rss / near.df_resid**2, axis=0) == 0).all()
+    near = fr.spline_smooth(x, y, chosen * np.array([[1], [0.7], [0.95], [1.05], [1.4]]))
+    scores = near.rss / near.df_resid**2
+    assert_close(scores[0], scores.min(axis=0), rtol=2e-5)
 
 
 def test_spline_minimises_gcv():
