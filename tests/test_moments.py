@@ -119,6 +119,12 @@ def test_first_row_of_no_weight_far_from_the_rest():
     assert_allclose(fr.moments(X, y, weights=weights).ols().coef, coef, rtol=1e-12)
 
 
+def test_r2_far_from_zero_without_an_intercept():
+    X, y = sample(shape=())
+    X[:, 0], y = 1, 1e9 + y / 1e4
+    assert_allclose(in_parts(X, y, intercept=False).ols().r2, fr.ols(X, y).r2, rtol=1e-5)
+
+
 def test_exact_fit_stays_exact():
     X = np.random.default_rng(0).integers(0, 99, (40, 2)) + 1e6
     fit = in_parts(X, 3 * X[:, 0] - 1).ols()

@@ -112,6 +112,8 @@ def test_mistakes_come_before_any_work(frame):
         (("y ~ xx", table), {}, ValueError, "did you mean 'x'"),
         (("y ~ x", table), {"weight": "w"}, TypeError, "no option 'weight'"),
         (("y ~ x", table), {"by": frame["key"]}, TypeError, "by must name a column"),
+        (("y ~ x", table), {"by": ["f", table["key"]]}, TypeError, "not both"),
+        (("y ~ x", table["y"]), {}, TypeError, "must be a Dask data frame"),
         (("y ~ x", table), {"progress": True}, ValueError, "ProgressBar"),
         (("y ~ center(x)", table), {}, ValueError, "may learn"),
         (("y ~ center(x)", table), {"by": "key", "window": 9}, ValueError, "may learn"),

@@ -79,9 +79,17 @@ def split_call(arguments: Mapping[str, Any]) -> tuple[Call, dd.DataFrame]:
     holder = "y" if isinstance(arguments[predictors], str) else predictors
     frame, columns = arguments[holder], dict[str, dd.Series]()
     has_frame = isinstance(frame, dd.DataFrame)
+    if holder == "y" and not has_frame:
+        raise TypeError(
+            "with a formula and Dask series, the second argument must be a Dask data frame, "
+            f"not {type(frame).__name__}"
+        )
+    by = _listed(arguments.get("by"))
+    if any(map(is_partitioned, by)) and not all(map(is_partitioned, by)):
+        raise TypeError("pass either the names of columns or the columns themselves, not both")
 
     def lend(name: str, value: Any) -> Any:
-        if isinstance(value, dd.Series) and not (name == holder == "y"):
+        if isinstance(value, dd.Series):
             lent = Lent(f"fastreg.{len(columns)}", value.name)
             columns[lent.column] = value
             return lent

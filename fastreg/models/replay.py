@@ -102,12 +102,15 @@ class _Refined(_Replay):
         squares: Array = xp.sum(products * residual, axis=-1)
         is_noise = rounded(squares) <= model.precision.gram_noise**2 * state["wide.size"]
         moments = join(xp, [products[..., :-1], xp.where(is_noise, 0.0, squares)[..., None]])
-        refine = Refine(replace(model, precision=_Unrefined(**vars(model.precision))))
-        return refine.finish(xp, {"moments": moments[..., None, :]}, state)
+        sums = {"moments": moments[..., None, :]}
+        fields = self.step.finish(xp, sums, state)
+        coarse = Refine(replace(model, precision=_Unrefined(**vars(model.precision))))
+        of_exact_fit = coarse.finish(xp, sums, state)["coef"]
+        return {**fields, "coef": xp.where(is_noise[..., None], of_exact_fit, fields["coef"])}
 
 
 class _Unrefined(Precision):
-    """Without the rows, refinement cannot undo what the design has magnified."""
+    """Without the rows, the zero coefficients of an exact fit keep what the design has magnified."""
 
     @property
     def wide_noise(self) -> float:
