@@ -3,6 +3,7 @@
 import functools
 import operator
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from oracles import exact_fit
 
 import fastreg as fr
 from fastreg.core.arrays import to_host
+from fastreg.core.slicing import MAX_ROWS, sliced_products
+from fastreg.core.wide import Wide
 
 CUTS = (slice(0, 0), slice(0, 1), slice(1, 17), slice(17, None))
 FIELDS = ("coef", "stderr", "nobs", "status", "rss", "r2", "loglik", "selected", "alpha")
@@ -142,6 +145,26 @@ def test_nine_digits_after_many_merges(condition, unexplained):
     coef, stderr = exact_fit(np.column_stack([np.ones(200), X]), y)
     assert_allclose(fit.coef, coef, rtol=1e-9)
     assert_allclose(fit.stderr, stderr, rtol=1e-9)
+
+
+def test_sliced_products_are_wide():
+    rng, exact = np.random.default_rng(4), np.frompyfunc(Fraction, 1, 1)
+    weights = 10.0 ** rng.integers(-30, 30, (MAX_ROWS, 1))
+    weights[::2] = 1
+    high = rng.uniform(0.9, 1, (MAX_ROWS, 2)) / weights**0.5 * [1, -1e9]
+    right = Wide(np, high, high * rng.uniform(-1e-16, 1e-16, high.shape))
+    left = right * weights
+    found, left, right = (
+        exact(a.high) + exact(a.low) for a in (sliced_products(np, left, right), left, right)
+    )
+    assert np.all(abs(found / (left.T @ right) - 1) < 1e-30)
+
+
+def test_many_levels():
+    rng = np.random.default_rng(5)
+    frame = pd.DataFrame({"f": np.arange(450) % 160, "y": rng.normal(size=450)})
+    fit = (fr.moments("y ~ C(f)", frame[:150]) + fr.moments("y ~ C(f)", frame[150:])).ols()
+    assert_allclose(fit.predict(frame[:160]), frame.groupby("f")["y"].mean(), atol=1e-10)
 
 
 def table():

@@ -10,10 +10,12 @@ import numpy as np
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.median import Median, middle_values
 from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.slicing import MAX_ROWS, sliced_products
 from fastreg.core.wide import Wide, WideNamespace, widen
 from fastreg.engines.tracing import ANCHOR, LazyState, Signature, Slot
 
 _BLOCK = 512  # rows in one plain sum: rounding errors grow with it
+_MANY_PRODUCTS = 32 * 32  # from which wide sums go through the library's matrix product
 
 
 def sweep(xp: Namespace, step: Step, slabs: Callable[[], Iterable[Data]], state: State) -> State:
@@ -101,6 +103,10 @@ def _total(xp: Namespace, term: Any) -> Array:
 def _plain_total(xp: Namespace, symmetric: bool, left: Array, right: Array | None = None) -> Array:
     if right is None:
         return xp.sum(left, axis=-2)
+    rows, count = left.shape[-2], left.shape[-1] * right.shape[-1]
+    is_double = isinstance(left, Wide) and left.high.dtype == xp.float64
+    if is_double and count >= _MANY_PRODUCTS and 0 < rows <= MAX_ROWS:
+        return sliced_products(xp, left, right)
     if hasattr(xp, "row_products") and not isinstance(left, Wide):
         return xp.row_products(left, right, symmetric)
     return left.mT @ right

@@ -247,7 +247,7 @@ def _list_products(xp: SymbolicNamespace, terms: Mapping[str, Any], trace: RowTr
         if isinstance(left, Wide) or isinstance(right, Wide):
             left, right, trace.halves = widen(xp, left), widen(xp, right), 2
         lefts, rights = _numbers(left), _numbers(right)
-        if len(lefts) * len(rights) > 2 * _MAX_SUMS:
+        if len(lefts) * len(rights) * trace.halves**2 > 2 * _MAX_SUMS:
             raise TooLargeError
         places = np.empty((len(lefts), len(rights)), dtype=np.intp)
         # Bands of three rows, column by column: neighbours in the list share their factors.

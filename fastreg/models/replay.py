@@ -110,7 +110,7 @@ class _Refined(_Replay):
 
 
 class _Unrefined(Precision):
-    """Without the rows, the zero coefficients of an exact fit keep what the design has magnified."""
+    """Without the rows, an exact fit's zeros keep the errors that the design has magnified."""
 
     @property
     def wide_noise(self) -> float:
