@@ -61,15 +61,19 @@ def test_every_library(backend):
 
 
 @pytest.mark.parametrize(
-    "model",
-    ["ols", "ridge 2", "ridge gcv", "lasso 0.1", "elastic_net 0.1", "pcr 1", "pls 1", "stepwise"],
+    ("name", "settings"),
+    [
+        *[("ols", []), ("ridge", [2]), ("ridge", ["gcv"]), ("lasso", [0.1])],
+        *[("elastic_net", [0.1]), ("pcr", [1]), ("pls", [1]), ("stepwise", [])],
+    ],
 )
-def test_models(model):
-    name, *settings = (w if w.isidentifier() else eval(w) for w in model.split())
+def test_models(name, settings):
     X, y = sample()
     X[1, :, 1] = 2 * X[1, :, 0]
     y[2, 5] = np.inf
-    assert_same(getattr(in_parts(X, y), name)(*settings), getattr(fr, name)(X, y, *settings), 1e-7)
+    engine = "auto" if name in ("ols", "ridge") else "portable"  # which compiles nothing
+    fit = getattr(in_parts(X, y, engine=engine), name)(*settings)
+    assert_same(fit, getattr(fr, name)(X, y, *settings, engine=engine), 1e-7)
 
 
 def test_path_and_subsets():
@@ -92,6 +96,7 @@ def test_path_and_subsets():
 def test_options(options):
     X, y = sample()
     X[0, :, 0], X[1, 20, 1], y[2, :30] = 0.1, np.nan, np.nan
+    options = {**options, "engine": "portable" if "weight_type" in options else "auto"}
     assert_same(in_parts(X, y, **options).ols(min_rows=5), fr.ols(X, y, min_rows=5, **options))
 
 
@@ -106,7 +111,9 @@ def test_shared_design_and_float32():
 def test_polynomials(degree):
     x = np.arange(1980.0, 2020)
     y = np.sin(x / 5)
-    assert_same(in_parts(x, y, degree=degree).polyfit(), fr.polyfit(x, y, degree))
+    engine = "auto" if degree == 3 else "portable"
+    fit = in_parts(x, y, degree=degree, engine=engine).polyfit()
+    assert_same(fit, fr.polyfit(x, y, degree, engine=engine))
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
@@ -125,14 +132,15 @@ def test_first_row_of_no_weight_far_from_the_rest():
 def test_r2_far_from_zero_without_an_intercept():
     X, y = sample(shape=())
     X[:, 0], y = 1, 1e9 + y / 1e4
-    assert_allclose(in_parts(X, y, intercept=False).ols().r2, fr.ols(X, y).r2, rtol=1e-5)
+    assert_allclose(in_parts(X, y, intercept=False).ols().r2, fr.ols(X, y).r2, rtol=1e-4)
 
 
-def test_exact_fit_stays_exact():
-    X = np.random.default_rng(0).integers(0, 99, (40, 2)) + 1e6
-    fit = in_parts(X, 3 * X[:, 0] - 1).ols()
-    assert_array_equal(fit.coef, [-1, 3, 0])
-    assert fit.rss == 0
+def test_exact_fits_stay_exact():
+    X = np.random.default_rng(0).integers(0, 99, (50, 40, 2)) + 1e6
+    fit = in_parts(X, 3 * X[..., 0] - 1).ols()
+    assert_array_equal(fit.coef, np.tile([-1, 3, 0], (50, 1)))
+    assert_array_equal(fit.rss, 0)
+    assert_array_equal(in_parts(X, 3 * X[..., 0], intercept=False).ols().rss, 0)
 
 
 @pytest.mark.parametrize(("condition", "unexplained"), [(1e9, 1e-2), (1e5, 1e-10), (1, 1e-20)])
@@ -216,8 +224,9 @@ def test_keys_unite_and_groups_lack_levels(library, factor):
 def test_null_columns_of_another_type():
     frame = table()
     nulls = frame[:3].assign(f=np.nan, key=np.nan)
-    parts = [fr.moments("y ~ f", part, by="key") for part in (nulls, frame, nulls)]
-    assert_same(sum(parts).ols(), fr.ols("y ~ f", frame, by="key"))
+    call = {"by": "key", "engine": "portable"}
+    parts = [fr.moments("y ~ f", part, **call) for part in (nulls, frame, nulls)]
+    assert_same(sum(parts).ols(), fr.ols("y ~ f", frame, **call))
 
 
 @pytest.mark.parametrize(

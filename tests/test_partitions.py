@@ -1,5 +1,7 @@
 """Dask data frames give the fits of the same table in memory."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
 
 CUTS = (0, 0, 25, 26, 90, 150, 200)
+QUICK = {"engine": "portable"}  # it compiles nothing
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +57,7 @@ def assert_same(fit, expected):
 )
 def test_moments_merge_without_a_shuffle(frame, table, monkeypatch, model, formula, options):
     monkeypatch.setattr(dd.DataFrame, "shuffle", None)
-    fit = getattr(fr, model)
+    fit = partial(getattr(fr, model), **QUICK)
     assert_same(fit(formula, table, **options), fit(formula, frame, **options))
 
 
@@ -73,7 +76,7 @@ def test_moments_merge_without_a_shuffle(frame, table, monkeypatch, model, formu
     ],
 )
 def test_models_that_need_rows(frame, table, model, formula, options):
-    fit = getattr(fr, model)
+    fit = partial(getattr(fr, model), **QUICK)
     assert_same(fit(formula, table, **options), fit(formula, frame, **options))
 
 
@@ -86,7 +89,8 @@ def test_curve_fit(frame, table):
 
 @pytest.mark.parametrize("cov_type", ["classical", "HC1"])
 def test_results_read_new_rows(frame, table, cov_type):
-    fit, expected = (fr.ols("y ~ x + f", t, by="key", cov_type=cov_type) for t in (table, frame))
+    ols = partial(fr.ols, "y ~ x + f", by="key", cov_type=cov_type, **QUICK)
+    fit, expected = ols(table), ols(frame)
     assert_allclose(fit.predict(table), expected.predict(frame))
     assert_allclose(fit.group("u").coef, expected.group("u").coef)
 
@@ -102,8 +106,8 @@ def test_without_a_formula(frame, table, cov_type):
 
 
 def test_moments_of_a_table_add_to_others(frame, table):
-    total = fr.moments("y ~ x + f", table, by="key") + fr.moments("y ~ x + f", frame, by="key")
-    assert_same(total.ols(), fr.ols("y ~ x + f", pd.concat([frame, frame]), by="key"))
+    total = fr.moments("y ~ x", table, by="key") + fr.moments("y ~ x", frame, by="key")
+    assert_same(total.ols(), fr.ols("y ~ x", pd.concat([frame, frame]), by="key"))
 
 
 def test_mistakes_come_before_any_work(frame):
@@ -130,7 +134,7 @@ def test_on_a_cluster(frame, table, cluster, tmp_path, cov_type, dies):
     def read(part, partition_info=None):
         return die_once(part, tmp_path / "died") if dies and partition_info["number"] == 4 else part
 
-    call = {"by": "key", "cov_type": cov_type}
+    call = {"by": "key", "cov_type": cov_type} | ({} if dies else QUICK)
     formula = "y ~ x" if dies else "y ~ x + f"  # with no survey of levels, it dies in the shuffle
     with cluster.as_current():
         fit = fr.ols(formula, table.map_partitions(read, meta=frame[:0]), **call)

@@ -100,11 +100,19 @@ class _Refined(_Replay):
         residual = join(xp, [-local, xp.ones_like(part.weight)])
         products = matvec(part.gram[..., first:, first:], residual)
         squares: Array = xp.sum(products * residual, axis=-1)
-        is_noise = rounded(squares) <= model.precision.gram_noise**2 * state["wide.size"]
+        # The long sums were about the means. Only a few roundings have seen any offset.
+        totals = part.gram[..., 0, :]
+        spreads = rounded(
+            part.gram.each(xp.linalg.diagonal) - totals * totals / part.gram[..., 0, :1]
+        )
+        summed = xp.sum(rounded(residual) ** 2 * spreads[..., first:], axis=-1)
+        precision = model.precision
+        noise = precision.gram_noise**2 * summed + precision.wide_noise * state["wide.size"]
+        is_noise = rounded(squares) <= noise
         moments = join(xp, [products[..., :-1], xp.where(is_noise, 0.0, squares)[..., None]])
         sums = {"moments": moments[..., None, :]}
         fields = self.step.finish(xp, sums, state)
-        coarse = Refine(replace(model, precision=_Unrefined(**vars(model.precision))))
+        coarse = Refine(replace(model, precision=_Unrefined(**vars(precision))))
         of_exact_fit = coarse.finish(xp, sums, state)["coef"]
         return {**fields, "coef": xp.where(is_noise[..., None], of_exact_fit, fields["coef"])}
 
