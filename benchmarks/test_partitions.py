@@ -71,7 +71,7 @@ def test_groups_from_parquet(race, folder, predictors):
         lambda: fr.ols(f"y ~ {' + '.join(names)}", dd.read_parquet(folder), by="key"),
         {"DuckDB": with_duckdb, "polars": with_polars},
         {"Dask's reading": reading},
-        rounds=1,
+        rounds=1 if FILES > 20 else 2,
     )
     np.testing.assert_allclose(fit.coef, with_duckdb(), atol=1e-8)
 
