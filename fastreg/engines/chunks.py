@@ -256,6 +256,14 @@ def row_ranges(chunk: Chunk, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     batch, ranges = chunk.batch, chunk.batch.rows.ranges
     if ranges is None:
         return np.zeros(len(fits), np.int64), np.full(len(fits), batch.rows.length, np.int64)
-    index = np.unravel_index(chunk.first + fits, batch.shape)
-    start, length = (np.broadcast_to(a, batch.shape)[index] for a in (ranges.start, ranges.length))
+    flat = chunk.first + fits
+
+    def of_fits(table: np.ndarray) -> np.ndarray:
+        if table.size == 1:
+            return np.full(len(flat), table.item())
+        if table.shape == batch.shape and table.flags.c_contiguous:
+            return table.take(flat)
+        return np.broadcast_to(table, batch.shape)[np.unravel_index(flat, batch.shape)]
+
+    start, length = of_fits(ranges.start), of_fits(ranges.length)
     return start.astype(np.int64, copy=False), length.astype(np.int64, copy=False)
