@@ -3,13 +3,14 @@
 import mpmath
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from oracles import BASE_X, BASE_Y, assert_close, gaussian
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
 from fastreg.core.distributions import t_tail
-from fastreg.results.tails import two_sided
+from fastreg.results.tails import f_tail, two_sided
 
 
 @mpmath.workdps(60)
@@ -117,3 +118,27 @@ def test_adjust_pvalues(ours, theirs):
         assert np.isnan(result[~known]).all()
     padded = multipletests([*p[:, 0], *[1] * 60], method=theirs)[1]
     assert_close(fr.adjust_pvalues(p[:, 0], ours, n_tests=100), padded[:40])
+
+
+@pytest.mark.parametrize("df", [1, 2, 5, 8, 33])
+def test_f_tail_agrees_with_scipy(df):
+    statistic = np.r_[0, np.logspace(-6, 3, 40), np.inf][:, None]
+    df_resid = np.array([1, 2.5, 7, 60, 1e4])
+    expected = stats.f.sf(statistic, df, df_resid)
+    assert_allclose(f_tail(statistic, np.array(df * 1.0), df_resid), expected, 1e-10, 1e-280)
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC1"])
+def test_many_fits_test_as_each_does_alone(cov_type):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(100, size=(150, 12, 3)), rng.normal(size=(150, 12))
+    X[1, :, 1], y[2] = X[1, :, 0], np.nan
+    fit = fr.ols(X, y, cov_type=cov_type)
+
+    def everything(fit):
+        t, table = fit.t_test([[1, 99, 0, 0], [0, 1, -1, 0]], 0.5), fit.anova(1)
+        joint = fit.f_test(["x1", "x3"], [0.1, 0]).pvalue
+        return t.estimate, t.pvalue, joint, table.df, table.sum_sq, table.pvalue, fit.cov
+
+    for together, few in zip(everything(fit), everything(fit[:4]), strict=True):
+        assert_allclose(together[:4], few, 1e-9)

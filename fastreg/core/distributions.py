@@ -21,21 +21,34 @@ def t_tail(xp: Namespace, t: Array, df: Array, *, log: bool = False) -> Array:
     for 2F1(1/2, 1; a + 1; -x/y) gives the tail itself. All terms of both are positive.
     """
     a = 0.5 * df
-    root = xp.abs(t) / xp.sqrt(df)
-    odds = root * root  # y / x
+    odds, y, log_x = _beta_point(xp, t, df)
     central = (t * t < 9.0) & (odds < 1 / 3)
-    huge = root > 1e100  # its square may overflow, and 1 + odds is odds
-    log_x = -xp.log1p(xp.where(huge, root, odds)) * xp.where(huge, 2.0, 1.0)
-    y = xp.where(huge, 1.0, odds / (1.0 + odds))
-
-    ratio, correction = _gamma_ratio(xp, a)
-    exponent = a * log_x + correction
-    scale = ratio * xp.sqrt(y) / math.sqrt(math.pi)
+    scale, exponent = _beta_term(xp, a, y, log_x)
     factor = scale * xp.where(central, 2.0 * _series(a, y), _fraction(a, 1.0 / odds) / (a * y))
     value = xp.exp(exponent) * factor
     if log:
         return xp.where(central, xp.log1p(-value), exponent + xp.log(factor))
     return xp.where(central, 1.0 - value, value)
+
+
+def f_tail(xp: Namespace, statistic: Array, df: Array, df_resid: Array, most: int) -> Array:
+    """P(F > statistic), for whole `df` from 1 to `most`.
+
+    It is I_x(a, df/2), which positive terms raise from I_x(a, 0) = 0 or from the t tail.
+    """
+    t, a, half = xp.sqrt(statistic * df), 0.5 * df_resid, 0.5 * df
+    total = t_tail(xp, t, df_resid)
+    if most > 1:
+        _, y, log_x = _beta_point(xp, t, df_resid)
+        scale, exponent = _beta_term(xp, a, y, log_x)
+        is_odd = xp.floor(half) != half
+        term = xp.where(is_odd, 2.0 * scale * xp.exp(exponent), xp.exp(a * log_x))
+        total = xp.where(is_odd, total, 0.0)
+        for whole in range(most // 2):
+            b = xp.where(is_odd, whole + 0.5, float(whole))
+            total = total + xp.where(b < half, term, 0.0)
+            term = term * (y * (a + b)) * xp.where(is_odd, 1 / (whole + 1.5), 1 / (whole + 1))
+    return xp.where(df > 0.0, xp.where(total > 1.0, 1.0, total), math.nan)
 
 
 def normal_tail(xp: Namespace, z: Array, *, log: bool = False) -> Array:
@@ -81,6 +94,20 @@ def poisson_peak(xp: Namespace, count: Array) -> Array:
     stirling = -0.5 * (log_shifted + math.log(2 * math.pi)) - series * inverse
     shift = small * xp.log(small) - shifted * log_shifted + float(_GAMMA_SHIFT) + xp.log(rising)
     return xp.where(count == 0.0, 0.0, stirling + xp.where(is_small, shift, 0.0))
+
+
+def _beta_point(xp: Namespace, t: Array, df: Array) -> tuple[Array, Array, Array]:
+    """y / x, y and log x."""
+    root = xp.abs(t) / xp.sqrt(df)
+    odds, huge = root * root, root > 1e100  # there, the square may overflow, and 1 + odds is odds
+    log_x = -xp.log1p(xp.where(huge, root, odds)) * xp.where(huge, 2.0, 1.0)
+    return odds, xp.where(huge, 1.0, odds / (1.0 + odds)), log_x
+
+
+def _beta_term(xp: Namespace, a: Array, y: Array, log_x: Array) -> tuple[Array, Array]:
+    """xᵃ √y / B(a, 1/2), as `scale * exp(exponent)`."""
+    ratio, correction = _gamma_ratio(xp, a)
+    return ratio * xp.sqrt(y) / math.sqrt(math.pi), a * log_x + correction
 
 
 def _gamma_ratio(xp: Namespace, a: Array) -> tuple[Array, Array]:

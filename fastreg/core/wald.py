@@ -14,7 +14,7 @@ def standardise(
 
     `size` is the variance beside which rounding is judged.
     """
-    floor = xp.sqrt(size * (1e3 * xp.finfo(values.dtype).eps))[..., None]
+    floor = xp.sqrt(size * (1e3 * float(xp.finfo(values.dtype).eps)))[..., None]
     factor = inverse_cholesky(xp, covariance, floor * xp.ones_like(values))
     return xp.sum(factor * values[..., None, :], axis=-1), kept_columns(xp, factor)
 

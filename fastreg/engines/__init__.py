@@ -1,5 +1,7 @@
 """How steps run. An engine takes a `Plan` and `Rows`, and names no model."""
 
+import math
+
 import numpy as np
 from array_api_compat import (
     is_cupy_namespace,
@@ -56,12 +58,20 @@ def run(
     return functional.run(xp, plan, rows, given)
 
 
-def apply(xp: Namespace, step: Step, given: State, shape: tuple[int, ...], bits: int = 64) -> Array:
+def apply(
+    xp: Namespace,
+    step: Step,
+    given: State,
+    shape: tuple[int, ...],
+    bits: int = 64,
+    *,
+    few: int = -1,
+) -> Array:
     """The "value" of a step that has only a finish, over a batch of this shape.
 
-    On NumPy and CuPy it is fused, so it needs no temporaries.
+    On NumPy and CuPy it is fused, so it needs no temporaries, unless the batch is at most `few`.
     """
-    if (xp is np or is_cupy_namespace(xp)) and not step.whole_fit:
+    if (xp is np or is_cupy_namespace(xp)) and not step.whole_fit and math.prod(shape) > few:
         plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
         return run(xp, plan, Rows(spread_over=shape), given)["value"]
     with np.errstate(all="ignore"):

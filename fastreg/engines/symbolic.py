@@ -82,6 +82,9 @@ class SymbolicNamespace:
         leaves = [self.graph.leaf(op, (name, i)) for i in range(math.prod(shape))]
         return np.array(leaves, dtype=object).reshape(shape).view(Symbols)
 
+    def finfo(self, dtype: Any) -> np.finfo[Any]:
+        return np.finfo(np.float64)
+
     def asarray(self, constants: np.ndarray, device: None = None) -> np.ndarray:
         return constants
 

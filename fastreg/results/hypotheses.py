@@ -1,19 +1,19 @@
-"""Tests of linear hypotheses, for fits on the host.
-
-A contrast becomes a direction in the basis that makes the design orthonormal. Its variance is a
-squared length there, so no covariance matrix is formed, and none has to be inverted.
-"""
+"""Tests of linear hypotheses, for fits on the host."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.core.arrays import matvec, nonzero, squared_norm
+from fastreg import engines
+from fastreg.core.arrays import Array, Namespace, join, nonzero
 from fastreg.core.checks import check_choice
-from fastreg.core.triangle import unpack_symmetric
-from fastreg.core.wald import standardise
+from fastreg.core.contrasts import Contrasts
+from fastreg.core.design import Design
+from fastreg.core.seams import State, Step
 from fastreg.inputs.libraries import NUMPY
 from fastreg.results import tails
 from fastreg.results.outcomes import Anova, FTest, TTest
@@ -21,15 +21,51 @@ from fastreg.results.outcomes import Anova, FTest, TTest
 if TYPE_CHECKING:
     from fastreg.results.wald import WaldFit
 
+_FEW = 100  # fits, which are not worth a kernel for each set of contrasts
+
+
+@dataclass(frozen=True)
+class _Estimates(Step):
+    design: Design
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        contrasts = Contrasts.of(xp, self.design, state, state["matrix"])
+        return {"value": join(xp, [contrasts.estimate, contrasts.stderr(xp)])}
+
+
+@dataclass(frozen=True)
+class _Wald(Step):
+    """Rows of df, sums of squares and F, with a column for each test."""
+
+    design: Design
+    tests: tuple[tuple[tuple[int, ...], int], ...]  # the arguments of `Contrasts.wald`
+
+    def columns(self, xp: Namespace, state: State) -> list[Array]:
+        contrasts = Contrasts.of(xp, self.design, state, state.get("matrix"))
+        contrasts = contrasts._replace(estimate=contrasts.estimate - state.get("values", 0.0))
+        return [contrasts.wald(xp, *test)[..., None] for test in self.tests]
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        return {"value": join(xp, self.columns(xp, state))}
+
+
+class _Anova(_Wald):
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        df, norm = (state[name][..., None, None] for name in ("df", "norm"))
+        residual = xp.concat([df, norm * norm, xp.full_like(df, math.nan)], axis=-2)
+        return {
+            "value": xp.where(
+                xp.isnan(df), math.nan, join(xp, [*self.columns(xp, state), residual])
+            )
+        }
+
 
 @np.errstate(all="ignore")
 def t_test(fit: WaldFit, contrast: Any, value: Any, alternative: str) -> TTest:
     check_choice("alternative", alternative, ("two-sided", "less", "greater"))
     matrix = _contrast_matrix(fit, "contrast", contrast)
-    estimate, directions = _evaluate(fit, matrix)
-    meat = _meat(fit)
-    variance = np.vecdot(directions, directions if meat is None else directions @ meat)
-    stderr = fit.sigma[..., None] * np.sqrt(np.maximum(variance, 0))
+    both = _apply(fit, _Estimates(fit._about.design), matrix=_for_all(fit, matrix))
+    estimate, stderr = both[..., : len(matrix)], both[..., len(matrix) :]
     unknown = _needs_unknown(fit, matrix)
     estimate, stderr = np.where(unknown, np.nan, estimate), np.where(unknown, np.nan, stderr)
     df = np.broadcast_to(fit._df_test[..., None], estimate.shape)
@@ -52,9 +88,9 @@ def f_test(fit: WaldFit, R: Any, q: Any) -> FTest:
     balanced = matrix / nonzero(np, np.abs(matrix).max(axis=0))
     if np.linalg.matrix_rank(balanced) < len(matrix):
         raise ValueError("the rows of R must be linearly independent; drop the redundant ones")
-    estimate, directions = _evaluate(fit, matrix)
-    excess = estimate - _hypothesised("q", q, estimate.shape)
-    _, _, statistic = _wald(fit, excess, directions, len(matrix))
+    values = _hypothesised("q", q, (*fit.shape, len(matrix)))
+    step = _Wald(fit._about.design, ((tuple(range(len(matrix))), len(matrix)),))
+    statistic = _apply(fit, step, matrix=_for_all(fit, matrix), values=values)[..., 2, 0]
     statistic = np.where(_needs_unknown(fit, matrix).any(axis=-1), np.nan, statistic)[()]
     df = np.full(fit.shape, float(len(matrix)))[()]
     return FTest(
@@ -72,8 +108,7 @@ def anova(fit: WaldFit, kind: int) -> Anova:
     check_choice("type", kind, (1, 2, 3))
     terms = fit._about.terms
     owner = np.repeat(np.arange(len(terms)), [len(term.columns) for term in terms])
-    estimate, directions = _evaluate(fit, np.eye(len(owner)))
-    names, rows = [], []
+    names, tests = [], []
     for index, term in enumerate(terms):
         if not term.variables and kind != 3:
             continue
@@ -86,13 +121,11 @@ def anova(fit: WaldFit, kind: int) -> Anova:
         own = np.flatnonzero(owner == index)
         chosen = np.concat([np.flatnonzero(np.isin(owner, left_out))[::-1], own])
         names.append(term.name)
-        rows.append(_wald(fit, estimate[..., chosen], directions[..., chosen, :], len(own)))
-    rows.append((fit.df_resid, fit._fields["residual_norm"] ** 2, np.full(fit.shape, np.nan)))
+        tests.append((tuple(chosen.tolist()), len(own)))
 
-    failed = ~fit._has_estimates[..., None]
-    df, sum_sq, statistic = (
-        np.where(failed, np.nan, np.stack(c, axis=-1)) for c in zip(*rows, strict=True)
-    )
+    residual = {"df": fit.df_resid, "norm": fit._fields["residual_norm"]}
+    table = _apply(fit, _Anova(fit._about.design, tuple(tests)), **residual)
+    df, sum_sq, statistic = np.moveaxis(table, -2, 0)
     pvalue = tails.f_tail(statistic, df, fit._df_test[..., None])
     return Anova(
         fit._about,
@@ -106,50 +139,24 @@ def anova(fit: WaldFit, kind: int) -> Anova:
     )
 
 
-def _evaluate(fit: WaldFit, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The contrasts' estimates (..., r) and directions (..., r, p), aliased columns being zero."""
-    size, origin = matrix.shape[-1], fit._fields["origin"][..., None, :]
-    local = matrix @ fit._about.design.to_raw(np, np.eye(size), origin).mT
-    # Either basis gives the estimate. Take the one in which less cancels.
-    coef = fit._fields["coef"]
-    raw_terms = matrix * np.where(np.isnan(coef), 0.0, coef)[..., None, :]
-    local_terms = local * fit._local[..., None, :]
-    use_raw = np.abs(raw_terms).sum(axis=-1) <= np.abs(local_terms).sum(axis=-1)
-    estimate = np.where(use_raw, raw_terms.sum(axis=-1), local_terms.sum(axis=-1))
-    return estimate, local @ fit._factor.mT
+def _apply(fit: WaldFit, step: Step, **more: np.ndarray) -> np.ndarray:
+    """The step's value for every fit. `more` has the batch axes too."""
+    given = {n: fit._fields[n] for n in ("origin", "factor", "coef", "meat") if n in fit._fields}
+    given |= {"local": fit._local, "sigma": fit.sigma, **more}
+    if "meat" in given:
+        given["df_resid"] = fit.df_resid
+    return engines.apply(np, step, given, fit.shape, few=_FEW)
 
 
-def _wald(
-    fit: WaldFit, excess: np.ndarray, directions: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The df, sum of squares and F of the last `count` restrictions, once the others hold."""
-    rows = np.concat([directions, excess[..., None]], axis=-1)
-    for i in range(rows.shape[-2]):  # Gram-Schmidt on the directions, with the values carried along
-        row, earlier = rows[..., i, :], rows[..., :i, :]
-        for _ in range(2):
-            row -= matvec(earlier.mT, matvec(earlier[..., :-1], row[..., :-1]))
-        row /= nonzero(np, np.sqrt(squared_norm(np, row[..., :-1])))[..., None]
-    basis, effects = rows[..., :-1], rows[..., -1]
-
-    counted = squared_norm(np, basis) > 0
-    scores = effects / fit.sigma[..., None]
-    if (meat := _meat(fit)) is not None:
-        robust, varies = standardise(np, scores, basis @ meat @ basis.mT, np.linalg.trace(meat))
-        robust = np.where(np.all(varies == counted, axis=-1, keepdims=True), robust, np.nan)
-        scores = np.where(fit.sigma[..., None] > 0, robust, scores)
-    df = counted[..., -count:].sum(axis=-1)
-    return df, squared_norm(np, effects[..., -count:]), squared_norm(np, scores[..., -count:]) / df
-
-
-def _meat(fit: WaldFit) -> np.ndarray | None:
-    """A robust covariance in the orthonormal basis, in units of the residual variance."""
-    if "meat" not in fit._fields:
-        return None
-    return unpack_symmetric(np, fit._fields["meat"]) * fit.df_resid[..., None, None]
+def _for_all(fit: WaldFit, matrix: np.ndarray) -> np.ndarray:
+    return matrix[(*[None] * len(fit.shape), ...)]
 
 
 def _needs_unknown(fit: WaldFit, matrix: np.ndarray) -> np.ndarray:
-    return fit._untested @ (matrix != 0).T
+    untested = fit._untested
+    if not untested.any():  # a product of Booleans is slow
+        return np.zeros((*fit.shape, len(matrix)), bool)
+    return untested @ (matrix != 0).T
 
 
 def _is_names(contrast: Any) -> bool:

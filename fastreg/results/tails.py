@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg import engines
+from fastreg.core import distributions
 from fastreg.core.arrays import Array, Namespace, join
 from fastreg.core.checks import as_level
-from fastreg.core.distributions import normal_tail, t_tail
 from fastreg.core.seams import State, Step
+
+_FUSED_DF = (1, 9, 33)  # the most degrees of freedom of each kernel for F
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,17 @@ class _Tail(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         t = state["estimate"] / state["stderr"]
         if self.is_normal:
-            return {"value": normal_tail(xp, t, log=self.log)}
-        return {"value": t_tail(xp, t, state["df"], log=self.log)}
+            return {"value": distributions.normal_tail(xp, t, log=self.log)}
+        return {"value": distributions.t_tail(xp, t, state["df"], log=self.log)}
+
+
+@dataclass(frozen=True)
+class _FTail(Step):
+    most: int
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        arguments = state["statistic"], state["df"], state["df_resid"]
+        return {"value": distributions.f_tail(xp, *arguments, self.most)}
 
 
 @dataclass(frozen=True)
@@ -32,18 +43,18 @@ class _Interval(Step):
 def two_sided(
     estimate: np.ndarray, stderr: np.ndarray, df: np.ndarray, *, log: bool = False
 ) -> np.ndarray:
-    """P-values of `estimate / stderr`. The arguments have as many axes each, and broadcast."""
-    given = {"estimate": np.asarray(estimate), "stderr": np.asarray(stderr), "df": np.asarray(df)}
-    shape = np.broadcast_shapes(*(array.shape for array in given.values()))
-    if not shape:
-        return two_sided(*(array[None] for array in given.values()), log=log)[0]
-    return engines.apply(np, _Tail(log, _is_asymptotic(df)), given, shape)
+    """P-values of `estimate / stderr`."""
+    return _elementwise(_Tail(log, _is_asymptotic(df)), estimate=estimate, stderr=stderr, df=df)
 
 
 def f_tail(statistic: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
+    most, is_asymptotic = np.fmax.reduce(df, None, initial=1), _is_asymptotic(df_resid)
+    if most <= _FUSED_DF[-1] and not is_asymptotic:
+        step = _FTail(next(size for size in _FUSED_DF if size >= most))
+        return _elementwise(step, statistic=statistic, df=df, df_resid=df_resid)
     from scipy.special import chdtrc, fdtrc
 
-    if _is_asymptotic(df_resid):
+    if is_asymptotic:
         return chdtrc(np.where(df > 0, df, np.nan), statistic * df)
     return fdtrc(df, df_resid, statistic)
 
@@ -82,3 +93,10 @@ def _is_asymptotic(df: np.ndarray) -> bool:
 def around(xp: Namespace, centre: Array, margin: Array) -> Array:
     """Limits on a new last axis."""
     return join(xp, [(centre - margin)[..., None], (centre + margin)[..., None]])
+
+
+def _elementwise(step: Step, **arrays: np.ndarray) -> np.ndarray:
+    shape = np.broadcast(*arrays.values()).shape
+    given = {n: np.array(a, copy=None, ndmin=len(shape) or 1) for n, a in arrays.items()}
+    value = engines.apply(np, step, given, shape or (1,))
+    return value if shape else value[0]

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from fastreg import engines
 from fastreg.core.arrays import (
     Array,
+    Namespace,
     indicator,
     to_host,
 )
 from fastreg.core.checks import check_choice
+from fastreg.core.design import Design
 from fastreg.core.least_squares import raw_spread
+from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
 from fastreg.inputs.libraries import host_numbers, is_on_host
@@ -26,6 +31,21 @@ from fastreg.results.new_rows import NewRows
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.predictor import LinearPredictor
 from fastreg.results.transformed import differentiable, on_host
+
+
+@dataclass(frozen=True)
+class _Covariance(Step):
+    design: Design
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        spread = raw_spread(xp, self.design, unpack_lower(xp, state["factor"]), state["origin"])
+        other = spread = spread * state["sigma"][..., None, None]
+        if "meat" in state:
+            other = (
+                unpack_symmetric(xp, state["meat"]) * state["df_resid"][..., None, None] @ spread
+            )
+        unknown = state["untested"][..., :, None] | state["untested"][..., None, :]
+        return {"value": xp.where(unknown, math.nan, spread.mT @ other)}
 
 
 class WaldFit(LinearPredictor):
@@ -63,15 +83,12 @@ class WaldFit(LinearPredictor):
     @differentiable
     def cov(self) -> Array:
         """The coefficients' covariance (..., p, p)."""
-        xp = self._xp
-        spread = raw_spread(xp, self._about.design, self._factor, self._fields["origin"])
-        spread = spread * self.sigma[..., None, None]
-        other = spread
-        if "meat" in self._fields:
-            meat = unpack_symmetric(xp, self._fields["meat"]) * self.df_resid[..., None, None]
-            other = meat @ spread
-        unknown = self._untested[..., :, None] | self._untested[..., None, :]
-        return xp.where(unknown, math.nan, spread.mT @ other)
+        given = {n: self._fields[n] for n in ("factor", "origin", "meat") if n in self._fields}
+        given |= {"sigma": self.sigma, "untested": self._untested}
+        if "meat" in given:
+            given["df_resid"] = self.df_resid
+        xp, step = self._xp, _Covariance(self._about.design)
+        return engines.apply(xp, step, given, self.shape, xp.finfo(self.coef.dtype).bits, few=100)
 
     @derived
     def rank(self) -> Array:
@@ -188,10 +205,6 @@ class WaldFit(LinearPredictor):
 
     def _positive(self, value: Array) -> Array:
         return self._xp.where(value > 0.0, value, math.nan)
-
-    @property
-    def _factor(self) -> Array:
-        return unpack_lower(self._xp, self._fields["factor"])
 
     @property
     def _kept(self) -> Array:
