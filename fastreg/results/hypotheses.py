@@ -126,7 +126,8 @@ def anova(fit: WaldFit, kind: int) -> Anova:
     residual = {"df": fit.df_resid, "norm": fit._fields["residual_norm"]}
     table = _apply(fit, _Anova(fit._about.design, tuple(tests)), **residual)
     df, sum_sq, statistic = np.moveaxis(table, -2, 0)
-    pvalue = tails.f_tail(statistic, df, fit._df_test[..., None])
+    pvalue = np.full(df.shape, np.nan)
+    pvalue[..., :-1] = tails.f_tail(statistic[..., :-1], df[..., :-1], fit._df_test[..., None])
     return Anova(
         fit._about,
         fit.shape,
