@@ -42,7 +42,14 @@ def parse():
         "dtype, of every job on NumPy, every model on JAX and polars, and ols everywhere",
     )
     add("--output", type=Path, default=".benchmarks/survey.csv", help="default: %(default)s")
-    add("--summarise", type=Path, nargs="+", metavar="CSV", help="report on earlier runs instead")
+    add(
+        "--summarise",
+        type=Path,
+        nargs="+",
+        metavar="CSV",
+        help="report on earlier runs instead; a later cell replaces an earlier",
+    )
+    add("--plot", type=Path, metavar="PNG", help="also draw each model's lead on NumPy")
     return parser.parse_args()
 
 
@@ -72,4 +79,9 @@ if __name__ == "__main__":
     if not options.summarise:
         survey(options)
     paths = options.summarise or [options.output]
-    print(report.summary([cell for path in paths for cell in report.read(path)]))
+    cells = report.latest(cell for path in paths for cell in report.read(path))
+    print(report.summary(cells))
+    if options.plot:
+        from .picture import draw
+
+        draw(cells, options.plot)

@@ -67,6 +67,10 @@ def read(path):
     return [Cell(*(parsed(field, row[field.name]) for field in fields(Cell))) for row in rows]
 
 
+def latest(cells):
+    return list({(c.job, c.interface, c.dtype, c.size): c for c in cells}.values())
+
+
 def lead_misses(cells):
     judged = [c for c in cells if c.warm and c.peer and c.fits >= 1000 and c.job != "scan"]
     return len(judged), [(LEAD / c.speedup, str(c)) for c in judged if c.speedup < LEAD]
@@ -125,22 +129,26 @@ def markdown(cells):
         own = [cell for cell in batches if cell.job == job]
         lead = max(own, key=lambda c: (c.interface == own[0].interface, c.dtype, c.fits))
         rate = f"{float(f'{lead.fits / lead.seconds:.2g}'):,.0f}"
-        ranges = [_range([c.speedup for c in own if c.interface == name]) for name in interfaces]
+        ranges = [_leads([c for c in own if c.interface == name]) for name in interfaces]
         table.append([f"`{job}`", rate, lead.peer, *ranges])
     colds = {name: [c.cold for c in cells if c.interface == name and c.cold] for name in interfaces}
     medians = [f"{statistics.median(times):.1f} s" if times else "" for times in colds.values()]
     table.append(["Median cold call", "", "", *medians])
     caption = (
-        "Speed over the fastest peer, from 1,000 fits up: the least and the most over sizes and "
-        "floating types. The rate and the peer are those of the first interface's largest batch. "
+        "Speed over the fastest peer on the largest batch, and in brackets on 1,000 fits; each the "
+        "lesser of float64 and float32. The rate and the peer are those of the first interface's largest batch. "
         "Slow peers were timed on a sample of the fits, and scaled."
     )
     return "\n".join([caption, "", *(f"| {' | '.join(row)} |" for row in table)])
 
 
-def _range(ratios):
-    ends = [min(ratios), max(ratios)] if ratios else []
-    return "–".join(dict.fromkeys(f"{end:,.{int(end < 10)}f}" for end in ends))
+def _leads(cells):
+    texts = []
+    for size, form in {"many": "{}", "thousand": "({})"}.items():
+        if leads := [cell.speedup for cell in cells if cell.size == size]:
+            least = min(leads)
+            texts.append(form.format(f"{least:,.{(least < 10) + (least < 0.1)}f}"))
+    return " ".join(texts)
 
 
 def _ms(seconds):
