@@ -118,3 +118,11 @@ def test_pvalue_selects_fits_but_has_no_derivative():
     assert_close(pvalue, fit.pvalue)
     with pytest.raises(TypeError, match="p-values have no derivatives"):
         jax.jit(jax.grad(lambda y: fr.ols(X, y).pvalue.sum()))(y)
+
+
+@pytest.mark.parametrize("model", [fr.ols, fr.logistic, fr.robust])
+def test_gradients_need_no_rank_promotion(model):
+    X, y, _ = problem()
+    with jax.numpy_rank_promotion("raise"):
+        gradient = jax.eval_shape(jax.grad(lambda X: model(X, y).stderr.sum()), X)
+    assert gradient.shape == X.shape

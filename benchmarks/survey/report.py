@@ -136,8 +136,8 @@ def markdown(cells):
     table.append(["Median cold call", "", "", *medians])
     caption = (
         "Speed over the fastest peer on the largest batch, and in brackets on 1,000 fits; each the "
-        "lesser of float64 and float32. The rate and the peer are those of the first interface's largest batch. "
-        "Slow peers were timed on a sample of the fits, and scaled."
+        "lesser of float64 and float32. The rate and the peer are those of the first "
+        "interface's largest batch. Slow peers were timed on a sample of the fits, and scaled."
     )
     return "\n".join([caption, "", *(f"| {' | '.join(row)} |" for row in table)])
 

@@ -173,7 +173,7 @@ def factor_stand_in(xp: Namespace, gram: Array, factor: Array) -> Array:
     """Stands in for the packed `factor`, given the Gram matrix that it makes the identity."""
     size = factor.shape[-1]
     lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
-    return pack(xp, -(lower * gram) @ factor)
+    return pack(xp, -(xp.broadcast_to(lower, gram.shape) * gram) @ factor)
 
 
 def root_stand_in(xp: Namespace, square: Array, root: Array) -> Array:
