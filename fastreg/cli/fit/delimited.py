@@ -52,7 +52,7 @@ def read_text(source: Source, wanted: Wanted, options: argparse.Namespace) -> It
                 size = min(BLOCK_BYTES, file.tell() - done) if file.seekable() else BLOCK_BYTES
                 done += size
                 table = pa.table([rows[index] for index in places.values()], list(places))
-                last_row = [column[-1].as_py() for column in rows.columns[:10]]
+                last_row = [column[-1].as_py() for column in islice(rows.itercolumns(), 10)]
                 yield Block(table, source, lines, size, header.delimiter, last_row)
         except UnicodeError:
             raise ValueError(
@@ -188,7 +188,7 @@ def _without_blank_rows(
     rows: pa.RecordBatch, lines: np.ndarray
 ) -> tuple[pa.RecordBatch, np.ndarray]:
     blank = np.ones(len(rows), bool)
-    for column in rows.columns:
+    for column in rows.itercolumns():
         blank &= pc.binary_length(pc.ascii_trim_whitespace(column)).to_numpy() == 0
         if not blank.any():
             return rows, lines
