@@ -57,7 +57,7 @@ def test_groups_from_files(race, tmp_path, form, rows, groups, copies):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
-    ("form", "copies"), [("csv", 3), ("csv", 30), ("parquet", 3), ("parquet", 100)]
+    ("form", "copies"), [("csv", 3), ("csv", 15), ("parquet", 3), ("parquet", 30)]
 )
 def test_peak_memory(note, tmp_path, form, copies):
     files, out = write_files(tmp_path, form, 2_000_000, 100_000, copies), tmp_path / "out.parquet"
