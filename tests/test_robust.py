@@ -151,6 +151,13 @@ def test_a_scale_of_zero(loss, line):
     assert "scale is zero" in fit[1].summary()
 
 
+def test_huber_converges_where_the_scale_barely_holds_or_slowly_collapses():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 30, 2))
+    y = 1 + X @ [1, 2] + (rng.random((3000, 30)) < 0.3) * rng.normal(0, 5, (3000, 30))
+    assert fr.robust(X, y).ok.all()
+
+
 def test_a_small_level_recovers_from_an_outlier_that_hid_all_its_rows():
     (X,), (y,) = contaminated(fits=1)
     X = np.column_stack([X, np.arange(40) < 3])

@@ -71,7 +71,9 @@ class Course(NamedTuple):
         if loss.is_convex:  # a scale that is collapsing gets to zero only by a long move
             near = xp.where(iterations < _SETTLED, 3 * _NEAR, 2.0 * xp.sqrt(nobs))
         imbalance = xp.sqrt(squared_norm(xp, system.g)) * system.scale
-        is_sound = system.is_definite & (stiffness > 0.02) & (distance < 3.0 * near)
+        # Low stiffness makes Newton's move rash, but it is also why reweighting crawls.
+        is_stiff = (stiffness > 0.02) | ((stiffness > 0.0) & (iterations > _PATIENCE))
+        is_sound = system.is_definite & is_stiff & (distance < 3.0 * near)
         falters = self.newton & ~(is_sound & (imbalance < self.imbalance))
         is_due = ((distance < near) | (iterations > _PATIENCE)) & (iterations >= self.retry)
 
