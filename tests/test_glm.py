@@ -1,49 +1,21 @@
-"""Generalised linear models, against statsmodels, closed forms and a linear programme."""
+"""Generalised linear models, against statsmodels."""
 
 import warnings
-from copy import copy
+from functools import partial
 
-import mpmath
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from families import GAMMA, INVERSE, LOGIT, ORACLES, POISSON, PROBIT, oracle, sample
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import fastreg as fr
 from fastreg import Status
-
-LINKS = sm.families.links
-ORACLES = {
-    ("binomial", "logit"): sm.families.Binomial(),
-    ("binomial", "probit"): sm.families.Binomial(LINKS.Probit()),
-    ("poisson", "log"): sm.families.Poisson(),
-    ("gamma", "inverse"): sm.families.Gamma(),
-    ("gamma", "log"): sm.families.Gamma(LINKS.Log()),
-}
-LOGIT, PROBIT, POISSON, INVERSE, GAMMA = ORACLES
-
-
-def sample(kind, fits=3, rows=60, predictors=2, seed=0):
-    """X, y and an offset."""
-    rng = np.random.default_rng(seed)
-    X, offset = rng.normal(size=(fits, rows, predictors)), rng.uniform(0, 0.5, (fits, rows))
-    eta = X @ np.linspace(0.6, -0.4, predictors) + offset
-    mean = ORACLES[kind].link.inverse(eta + 5 * (kind == INVERSE))
-    draw = {"binomial": lambda m: rng.binomial(1, m), "poisson": rng.poisson}
-    y = draw.get(kind[0], lambda m: rng.gamma(3, m / 3))(mean)
-    return X, y.astype(float), offset
-
-
-def oracle(kind, X, y, intercept=True, fit=None, **options):
-    with warnings.catch_warnings(action="ignore"):
-        design = sm.add_constant(X) if intercept else X
-        return sm.GLM(y, design, copy(ORACLES[kind]), **options).fit(
-            tol=1e-14, maxiter=300, **fit or {}
-        )
 
 
 def assert_agrees(fit, reference, null=True):
@@ -175,125 +147,6 @@ def test_wald_and_likelihood_ratio_tests():
         small.lr_test(fit)
 
 
-def is_separated(X, y, upper):
-    """Whether some direction takes rows towards a boundary, and none away."""
-    design = sm.add_constant(X, has_constant="add")
-    sign = np.where(y == 0, -1.0, np.where(y == upper, 1.0, 0.0))
-    signed, tied = design * sign[:, None], design[sign == 0]
-    best = optimize.linprog(-signed.sum(0), -signed, 0 * y, tied, 0 * tied[:, 0], bounds=(-1, 1))
-    return best.fun < -1e-7
-
-
-@pytest.mark.parametrize("kind", [LOGIT, PROBIT, POISSON])
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_separation_is_what_a_linear_programme_finds(kind, dtype):
-    X, y, _ = sample(kind, fits=120, rows=7 if kind == POISSON else 11, seed=3)
-    X[::2] = np.round(X[::2])  # ties make it quasi-complete
-    y = y * (np.random.default_rng(0).random(y.shape) < 0.5) if kind == POISSON else y
-    X, y = X.astype(dtype), y.astype(dtype)
-    expected = [
-        is_separated(*fit, np.inf if kind == POISSON else 1) for fit in zip(X, y, strict=True)
-    ]
-    fit = fr.glm(X, y, *kind)
-    assert 10 < sum(expected) < 110
-    assert_array_equal(fit.status == Status.SEPARATED, expected)
-    assert not (fit.status == Status.NOT_CONVERGED).any()
-    assert np.isnan(fit.coef[expected]).all()
-
-
-def test_bad_fits_harm_no_other(engine):
-    x = np.array(
-        [[-2, -1, 1, 2], [0, 0, 1, 1], *[[0, 1, 2, 3]] * 5, [2, 2, 2, 2], [0, np.inf, 1, 2]]
-    )
-    y = np.array(
-        [[0, 0, 1, 1], [0, 1, 1, 1], [1] * 4, [0, 2, 0, 1], [np.nan] * 3 + [1], [np.nan] * 4]
-    )
-    y = np.r_[y, [[0, 1, 0, 1]] * 3]
-    fit = fr.logistic(x[..., None], y, engine=engine)
-    names = ["SEPARATED"] * 3 + ["NONFINITE"] + ["TOO_FEW_ROWS"] * 2
-    assert [Status(s).name for s in fit.status] == [*names, "OK", "RANK_DEFICIENT", "NONFINITE"]
-    assert_allclose(fit.coef[6], oracle(LOGIT, x[6], y[6]).params, 1e-9)
-    assert_allclose([*fit.coef[7], *fit.stderr[7]], [0, np.nan, 1, np.nan], atol=1e-12)
-    assert np.isnan(fit.deviance[:6]).all()
-    assert "no estimate is finite" in fit.summary()
-
-
-def exact(design, y, start):
-    """Logistic coefficients and standard errors, by Newton's method on 60 digits."""
-    with mpmath.workdps(60):
-        Z, coef = mpmath.matrix(design.tolist()), mpmath.matrix(start.tolist())
-        for _ in range(6):
-            mean = [1 / (1 + mpmath.exp(-eta)) for eta in Z * coef]
-            cov = (Z.T * mpmath.diag([m * (1 - m) for m in mean]) * Z) ** -1
-            coef += cov * Z.T * (mpmath.matrix(y.tolist()) - mpmath.matrix(mean))
-        return np.array([[coef[j], mpmath.sqrt(cov[j, j])] for j in range(len(coef))], float).T
-
-
-def hard_designs():
-    rng = np.random.default_rng(0)
-    year, u, v = np.arange(1990.0, 2020), *rng.normal(size=(2, 30))
-    coin = rng.binomial(1, 0.5, 30)
-    gap = np.r_[-1e6 * (1 + u[:13] ** 2), -2, -1, 1, 2, 1e6 * (1 + u[17:] ** 2)]
-    mostly = np.r_[[0] * 13, 0, 1, 0, 1, [1] * 13]
-    return {
-        "offset": (np.c_[u + 1.7e9, v * 1e-9], coin),
-        "powers": (np.c_[year**2, year**2 + year / 1e3], coin),
-        "collinear": (np.c_[u, u + 1e-9 * v], coin),
-        "strong": (np.c_[gap + 5e5, v], mostly),
-        "strong on a diagonal": (np.c_[gap + 1e6 * v, 1e6 * v], mostly),
-    }
-
-
-@pytest.mark.parametrize("name", hard_designs())
-def test_hard_designs_and_strong_effects_keep_their_digits(name, engine):
-    X, y = hard_designs()[name]
-    fit = fr.logistic(X, y, engine=engine)
-    assert fit.ok
-    coef, stderr = exact(sm.add_constant(X), y, fit.coef)
-    assert_allclose(fit.coef, coef, 1e-8)
-    assert_allclose(fit.stderr, stderr, 1e-6)
-
-
-def test_an_aliased_column_leaves_the_reduced_model():
-    (X, *_), (y, *_), _ = sample(POISSON)
-    fit = fr.glm(np.c_[X[:, 0], 0.3 * X[:, 0] + 1, X[:, 1]], y, "poisson", engine="portable")
-    reference = oracle(POISSON, X, y)
-    assert fit.status == Status.RANK_DEFICIENT
-    assert_allclose(fit.coef, np.insert(reference.params, 2, np.nan), 1e-9)
-    assert_allclose([fit.aic, fit.df_resid], [reference.aic, reference.df_resid])
-
-
-def test_a_wild_first_guess_is_halved():
-    x = np.r_[np.linspace(0, 1, 20), 60.0]
-    y = np.r_[np.round(np.exp(12 * x[:-1])), 0]
-    fit = fr.glm(x, y, "poisson")
-    assert fit.ok
-    score = sm.add_constant(x).T @ (y - fit.predict(x))
-    assert_allclose(score, 0, atol=1e-9 * y.sum())
-    assert fr.glm(x, y, "poisson", max_iterations=2).status == Status.NOT_CONVERGED
-
-
-@pytest.mark.parametrize("kind", [INVERSE, GAMMA])
-def test_a_gamma_model_far_from_the_truth_converges(kind):
-    rng = np.random.default_rng(0)
-    X, offset = rng.standard_cauchy((60, 40, 2)), rng.normal(0, 2, (60, 40))
-    y = rng.gamma(0.3, np.exp(np.clip(X @ [1, -0.5], -8, 8)))
-    fit = fr.glm(X, y, *kind, offset)
-    assert fit.ok.all()
-    mean = fit.predict(X, offset=offset)
-    score = y - mean if kind == INVERSE else y / mean - 1
-    assert_allclose(
-        np.vecdot(score, X[..., 0]) / np.vecdot(abs(score), abs(X[..., 0])), 0, atol=1e-8
-    )
-
-
-def test_huge_counts_keep_their_deviance():
-    y = 1e12 + np.array([-1e6, 1e6, 0, 0])
-    fit = fr.glm([0, 0, 1, 1], y, "poisson")
-    assert_allclose([fit.deviance, fit.pearson_chi2], 2, 1e-3)
-    assert_allclose(fit.loglik, stats.norm.logpdf(y, 1e12, 1e6).sum(), 1e-5)
-
-
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
 def test_formulas_groups_and_labels(library):
     X, y, offset = sample(LOGIT, fits=1, rows=240)
@@ -316,6 +169,32 @@ def test_labels_in_arrays():
     assert_allclose(fit.residuals(X, labels)[1:], expected.residuals(X[1:], y[1:]))
     flipped = pd.Series(pd.Categorical(labels, ["b", "a"]))
     assert_allclose(fr.logistic(X, flipped).coef, -expected.coef)
+
+
+def test_series_must_share_their_index():
+    (X, *_), (y, *_), (offset, *_) = sample(LOGIT)
+    frame, labels = pd.DataFrame({"x": X[:, 0]}), pd.Series(np.where(y, "b", "a"))
+    fit = fr.logistic("y ~ x", frame.assign(y=labels), offset=offset, engine="portable")
+    residuals = fit.residuals(frame, labels, offset=offset)
+    assert_allclose(residuals, y - fit.predict(frame, offset=offset))
+    for call in (
+        lambda: fr.logistic(frame, labels[::-1]),
+        lambda: fit.residuals(frame, labels[::-1], offset=offset),
+        lambda: fit.predict(frame, offset=pd.Series(offset)[::-1]),
+    ):
+        with pytest.raises(ValueError, match="different indexes"):
+            call()
+
+
+def test_a_likelihood_ratio_pairs_the_same_data():
+    X, y, _ = sample(POISSON)
+    poisson, keys = partial(fr.glm, family="poisson", engine="portable"), np.arange(60) % 2
+    full, reduced = poisson(X, y), poisson(None, y)
+    lazy = poisson(X, da.from_array(y, (1, -1)))
+    assert_allclose(lazy.lr_test(reduced).pvalue, full.lr_pvalue)
+    assert np.isnan(full.lr_test(poisson(None, y + 100)).pvalue).all()
+    with pytest.raises(ValueError, match="same groups"):
+        poisson(X, y, by=keys).lr_test(poisson(None, y, by=keys + 1))
 
 
 def test_a_shared_design_and_a_long_fit():

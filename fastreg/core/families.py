@@ -28,6 +28,7 @@ class Slopes(NamedTuple):
 class Family:
     name: ClassVar[str]
     link_name: ClassVar[str]
+    domain: ClassVar[str]  # of the response, in words
     bounds: ClassVar[tuple[float, ...]] = ()
     """The least and any greatest response, which a mean can approach but never reach."""
     has_dispersion: ClassVar[bool] = False
@@ -48,6 +49,14 @@ class Family:
         """The response and any weight of the least-squares fit that gives the first guess."""
         raise NotImplementedError
 
+    def exposure(self, xp: Namespace, y: Array, offset: Array) -> Array | None:
+        """A term whose weighted mean gives `level`, for a family that has such a closed form."""
+        return None
+
+    def level(self, xp: Namespace, mean: Array, exposure: Array) -> Array:
+        """The constant that fits best beside an offset, from the means of y and of `exposure`."""
+        raise NotImplementedError
+
     def sensitivity(self, y: Array) -> Array:
         """About how much a unit of η changes the mean, relatively, or its odds."""
         return 1.0
@@ -61,7 +70,7 @@ class Family:
 
 
 class Binomial(Family):
-    name, bounds = "binomial", (0.0, 1.0)
+    name, domain, bounds = "binomial", "between 0 and 1", (0.0, 1.0)
 
     def admits(self, xp: Namespace, y: Array) -> Array:
         return (y >= 0.0) & (y <= 1.0)
@@ -70,8 +79,14 @@ class Binomial(Family):
         return y, None
 
     def deviance(self, xp: Namespace, eta: Array, y: Array) -> Array:
-        entropy = -_times_own_log(xp, y) - _times_own_log(xp, 1.0 - y)
-        return 2.0 * nonnegative(xp, self.slopes(xp, eta, y).total(xp) - entropy)
+        (success, log_success), (failure, log_failure) = (self._chance(xp, e) for e in (eta, -eta))
+        successes = _count_deviance(xp, y, success, log_success)
+        return successes + _count_deviance(xp, 1.0 - y, failure, log_failure)
+
+    def _chance(self, xp: Namespace, eta: Array) -> tuple[Array, Array]:
+        """The probability of a success, and its logarithm."""
+        logarithm = -self.slopes(xp, eta, xp.ones_like(eta)).total(xp)
+        return self.mean(xp, eta), logarithm
 
     def saturated(self, xp: Namespace, y: Array, precision: Array) -> Array:
         successes, failures = precision * y, precision * (1.0 - y)
@@ -127,7 +142,7 @@ class Probit(Binomial):
 
 
 class Poisson(Family):
-    name, link_name, bounds = "poisson", "log", (0.0,)
+    name, link_name, domain, bounds = "poisson", "log", "zero or more", (0.0,)
 
     def admits(self, xp: Namespace, y: Array) -> Array:
         return y >= 0.0
@@ -139,17 +154,21 @@ class Poisson(Family):
     def start(self, xp: Namespace, y: Array, offset: Array) -> tuple[Array, Array]:
         return xp.log(y + 0.1) - offset, y + 0.1
 
+    def exposure(self, xp: Namespace, y: Array, offset: Array) -> Array:
+        return xp.exp(offset)
+
+    def level(self, xp: Namespace, mean: Array, exposure: Array) -> Array:
+        return xp.log(mean / exposure)
+
     def deviance(self, xp: Namespace, eta: Array, y: Array) -> Array:
-        mean = xp.exp(eta)
-        ratio = y / xp.where(y > 0.0, mean, 1.0)
-        return 2.0 * mean * nonnegative(xp, _times_own_log(xp, ratio) - (ratio - 1.0))
+        return _count_deviance(xp, y, xp.exp(eta), eta)
 
     def saturated(self, xp: Namespace, y: Array, precision: Array) -> Array:
         return precision * poisson_peak(xp, y)
 
 
 class Gamma(Family):
-    name, has_dispersion = "gamma", True
+    name, domain, has_dispersion = "gamma", "positive", True
 
     def admits(self, xp: Namespace, y: Array) -> Array:
         return y > 0.0
@@ -192,6 +211,12 @@ class LogGamma(Gamma):
     def start(self, xp: Namespace, y: Array, offset: Array) -> tuple[Array, None]:
         return xp.log(y) - offset, None
 
+    def exposure(self, xp: Namespace, y: Array, offset: Array) -> Array:
+        return y * xp.exp(-offset)
+
+    def level(self, xp: Namespace, mean: Array, exposure: Array) -> Array:
+        return xp.log(exposure)
+
 
 FAMILIES = (Logit(), Probit(), Poisson(), InverseGamma(), LogGamma())
 """Each family's default link comes first."""
@@ -204,5 +229,10 @@ def _folded(xp: Namespace, eta: Array, y: Array) -> tuple[Array, Array]:
     return xp.where(eta < 0.0, -eta, eta), xp.where(eta < 0.0, y, 1.0 - y)
 
 
-def _times_own_log(xp: Namespace, x: Array) -> Array:
-    return x * xp.log(xp.where(x > 0.0, x, 1.0))
+def _count_deviance(xp: Namespace, y: Array, mean: Array, log_mean: Array) -> Array:
+    """Poisson's. It keeps its digits where y is near the mean, and where that has underflowed."""
+    is_far = (y > 1e20 * mean) | (y == 0.0)
+    ratio = y / xp.where(is_far, 1.0, mean)
+    own = ratio * xp.log(xp.where(ratio > 0.0, ratio, 1.0))
+    near = mean * nonnegative(xp, own - (ratio - 1.0))
+    return 2.0 * xp.where(is_far, own - y * (log_mean + 1.0) + mean, near)

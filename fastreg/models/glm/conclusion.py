@@ -12,7 +12,7 @@ from fastreg.core.least_squares import kept_columns, raw_spread, variance_inflat
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import pack, unpack_symmetric
-from fastreg.models.glm.model import Fitted, GeneralisedModel
+from fastreg.models.glm.model import Fitted, GeneralisedModel, extent
 from fastreg.models.glm.start import null_model
 from fastreg.models.iteration import endings
 from fastreg.models.rebased import restored
@@ -37,11 +37,18 @@ class Conclude(Step):
         }
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        precision, gram = self.model.linear.precision, sums["gram"]
+        precision, gram, reach = self.model.linear.precision, sums["gram"], self.model.reach(state)
         norms = xp.sqrt(xp.linalg.diagonal(gram))
         factor = inverse_cholesky(xp, gram, norms * math.sqrt(precision.epsilon))
-        local = state["trial"] + matvec(factor.mT, matvec(factor, sums["score"][..., 0, :]))
-        pearson, objective = sums["pearson"][..., 0], xp.sum(sums["objective"], axis=-1)
+        step = matvec(factor.mT, matvec(factor, sums["score"][..., 0, :]))
+        # Expected information can be so far below the observed that its step magnifies the error.
+        is_small = extent(xp, step, reach) < self.model.tolerance
+        local = state["trial"] + xp.where(is_small[..., None], step, 0.0)
+
+        unit = 1.0 if self.model.family.has_dispersion else state["mean"]  # y² over its variance
+        size = xp.sum(xp.abs(local) * norms, axis=-1) + xp.sqrt(state["total_weight"] * unit)
+        rounding, objective = 4 * precision.epsilon * size, xp.sum(sums["objective"], axis=-1)
+        pearson = _above(xp, sums["pearson"][..., 0], rounding)
         fitted = Fitted(state["origin.x"], local, factor, xp.ones_like(pearson), state["fit.nobs"])
         if self.model.family.has_dispersion:
             df = fitted.df(xp)
@@ -52,8 +59,11 @@ class Conclude(Step):
         return fitted.to_state(xp) | {
             "fit.coef": self.model.linear.design.to_raw(xp, local, fitted.origin),
             "fit.pearson": pearson,
-            "fit.objective": objective,
-            "fit.deviance": 2.0 * objective,  # for responses of zero and one
+            "fit.rounding": rounding,  # the length of Pearson's residuals that it alone can cause
+            "fit.singular": xp.any((reach > 0.0) & ~kept_columns(xp, factor), axis=-1),
+            # These three hold for responses of zero and one. `Likelihood` replaces them for others.
+            "fit.deviance": 2.0 * objective,
+            "fit.null_deviance": 2.0 * null_model(xp, self.model, state)[1],
             "fit.loglik": -objective,
             "widen": state["widen"] | (has_run & is_hard),
         }
@@ -81,6 +91,25 @@ class Likelihood(Step):
         deviance, sigma = sums["deviance"][..., 0], state["fit.sigma"]
         loglik = sums["saturated"][..., 0] - 0.5 * deviance / nonzero(xp, sigma) ** 2
         return {"fit.deviance": deviance, "fit.loglik": xp.where(sigma == 0.0, math.inf, loglik)}
+
+
+@dataclass(frozen=True)
+class Deviances(Likelihood):
+    """Also the null model's deviance: a difference of objectives would cancel for large counts."""
+
+    def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
+        null = self.model.at_level(xp, data, null_model(xp, self.model, state)[0][..., None])
+        deviance = null.weighted(xp, self.model.family.deviance(xp, null.eta, null.y))
+        return super().row(xp, data, state) | {"null": deviance}
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        fields, rounding = super().finish(xp, sums, state), state["fit.rounding"]
+        is_known = xp.isfinite(state["fit.null_deviance"])
+        null = xp.where(is_known, sums["null"][..., 0], state["fit.null_deviance"])
+        deviance = _above(xp, fields["fit.deviance"], rounding)
+        summed = rounding * xp.sqrt(state["fit.nobs"])  # the null model's mean is not refined
+        null = xp.where(deviance == 0.0, _above(xp, null, summed), null)
+        return {**fields, "fit.deviance": deviance, "fit.null_deviance": null}
 
 
 @dataclass(frozen=True)
@@ -141,19 +170,26 @@ class Report(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         design, fitted = self.model.linear.design, Fitted.recall(xp, state)
         kept, failures = kept_columns(xp, fitted.factor), endings(state)
-        conditions = {Status.NONFINITE: ~state["finite"], Status.TOO_FEW_ROWS: state["too_few"]}
-        conditions |= {ending: failures[ending] for ending in failures if ending not in conditions}
-        status = first_status(xp, conditions | {Status.RANK_DEFICIENT: xp.any(~kept, axis=-1)})
-        level, null = null_model(xp, self.model, state)
+        conditions = {
+            Status.NONFINITE: ~state["finite"],
+            Status.TOO_FEW_ROWS: state["too_few"],
+            Status.SEPARATED: failures[Status.SEPARATED],
+            Status.NOT_CONVERGED: failures[Status.NOT_CONVERGED] | state["fit.singular"],
+            Status.RANK_DEFICIENT: xp.any(~kept, axis=-1),
+        }
+        status, level = first_status(xp, conditions), null_model(xp, self.model, state)[0]
+        explained = nonnegative(xp, state["fit.null_deviance"] - state["fit.deviance"])
+        if design.intercept:  # which may be all that there is
+            explained = xp.where(xp.any(kept[..., 1:], axis=-1), explained, 0.0)
         per_fit = {
             "sigma": fitted.sigma,
             "residual_norm": xp.sqrt(state["fit.pearson"]),
             "deviance": state["fit.deviance"],
             "loglik": state["fit.loglik"],
-            "explained": 2.0 * nonnegative(xp, null - state["fit.objective"]),
+            "explained": explained,
         }
         errors = standard_errors(xp, design, fitted, state.get("fit.meat"))
-        per_column = {"coef": state["fit.coef"], "stderr": errors}
+        per_column = {"coef": self._coef(xp, fitted, state), "stderr": errors}
         live = has_estimates(status)
         return {
             **{name: xp.where(live, value, math.nan) for name, value in per_fit.items()},
@@ -167,9 +203,20 @@ class Report(Step):
             UNKNOWNS: join(xp, [fitted.local, level[..., None]]),
         }
 
+    def _coef(self, xp: Namespace, fitted: Fitted, state: State) -> Array:
+        """In an exact fit, a coefficient that is only rounding would test as certain."""
+        coef, linear = state["fit.coef"], self.model.linear
+        if not self.model.family.has_dispersion and not linear.is_robust:
+            return coef
+        rounding = fitted._replace(sigma=state["fit.rounding"])
+        is_noise = xp.abs(coef) <= standard_errors(xp, linear.design, rounding, None)
+        return xp.where(is_noise & (state["fit.pearson"] == 0.0)[..., None], 0.0, coef)
+
 
 def standard_errors(xp: Namespace, design: Design, fitted: Fitted, meat: Array | None) -> Array:
     spread = raw_spread(xp, design, fitted.factor, fitted.origin)
+    unit = nonzero(xp, xp.sum(xp.abs(spread), axis=-2))  # lest the squares leave the range
+    spread = spread * (1.0 / unit)[..., None, :]
     if meat is None:
         variance = squared_norm(xp, spread.mT)
     else:
@@ -177,5 +224,10 @@ def standard_errors(xp: Namespace, design: Design, fitted: Fitted, meat: Array |
         variance = xp.sum(spread * (unpack_symmetric(xp, meat) @ spread), axis=-2) * df
     is_zero = variance <= 0.0  # where the root would have no derivative
     root = xp.where(is_zero, 0.0, xp.sqrt(xp.where(is_zero, 1.0, variance)))
-    errors = fitted.sigma[..., None] * root
+    errors = fitted.sigma[..., None] * root * unit
     return errors if meat is None else xp.where(df > 0.0, errors, math.nan)
+
+
+def _above(xp: Namespace, squares: Array, rounding: Array) -> Array:
+    """Zero for a sum of squares that is only rounding."""
+    return xp.where(xp.sqrt(squares) <= rounding, 0.0, squares)

@@ -32,9 +32,7 @@ class _AtSolution(Step):
         rows = self.model.at(xp, _live(data, state), fitted.origin, fitted.local)
         data = live_rows(data, has_null)
         level = finite_or_zero(xp, state[UNKNOWNS][..., -1:], has_null[..., None])
-        return rows, self.model.evaluate(
-            xp, data, self.model.linear.observe(xp, data).one(xp), level
-        )
+        return rows, self.model.at_level(xp, data, level)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, join
-from fastreg.core.families import Family, Slopes
+from fastreg.core.arrays import Array, Namespace, join, squared_norm
+from fastreg.core.families import Family, InverseGamma, Logit, Slopes
 from fastreg.core.least_squares import residual_df
 from fastreg.core.seams import Data, State
 from fastreg.core.triangle import pack, unpack_lower
@@ -46,6 +47,17 @@ class GeneralisedModel:
     has_offset: bool
     max_iterations: int
 
+    @property
+    def tolerance(self) -> float:
+        """For the `extent` of the last step. About its square is left, before `Conclude`."""
+        if self.linear.precision.work == 32:
+            return 3e-3
+        return 3e-4 if isinstance(self.family, Logit) and self.linear.weight_type is None else 1e-6
+
+    def reach(self, state: State) -> Array:
+        """Per column, how far a unit of its coefficient can move a row. Zero if it is aliased."""
+        return state["reach"][..., int(not self.linear.design.intercept) :]
+
     def columns(self, xp: Namespace, data: Data, origin: Array) -> Array:
         """The design in the local basis, and zero on unused rows."""
         seen = self.linear.observe(xp, data)
@@ -63,8 +75,21 @@ class GeneralisedModel:
     def at(self, xp: Namespace, data: Data, origin: Array, local: Array) -> Evaluated:
         return self.evaluate(xp, data, self.columns(xp, data, origin), local)
 
+    def at_level(self, xp: Namespace, data: Data, level: Array) -> Evaluated:
+        """The rows under a constant (..., 1) and any offset."""
+        return self.evaluate(xp, data, self.linear.observe(xp, data).one(xp), level)
+
+    def damped(self, xp: Namespace, curvature: Array, score: Array) -> Array:
+        """A row far on the wrong side pulls, but no longer curves. It must keep some weight."""
+        if isinstance(self.family, InverseGamma):  # which has no such side
+            return curvature
+        least = math.sqrt(self.linear.precision.epsilon) * xp.abs(score)
+        return xp.where(curvature < least, least, curvature)
+
     def floored(self, xp: Namespace, curvature: Array) -> Array:
         """A weight that can be divided by, and is otherwise negligible where it is raised."""
+        if not self.family.bounds:  # only near those does a weight vanish
+            return curvature
         least = 1e-150 if self.linear.precision.work == 64 else 1e-30
         return xp.where(curvature < least, least, curvature)
 
@@ -76,6 +101,11 @@ class GeneralisedModel:
     def pearson(self, xp: Namespace, rows: Evaluated) -> Array:
         score = rows.slopes.score
         return rows.weighted(xp, score * (score / self.floored(xp, rows.slopes.expected)))
+
+
+def extent(xp: Namespace, change: Array, reach: Array) -> Array:
+    """About the furthest that a change of the coefficients can move any row's η."""
+    return xp.sqrt(squared_norm(xp, change * reach))
 
 
 class Fitted(NamedTuple):

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace, matvec, squared_norm
 from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.families import Logit
 from fastreg.core.least_squares import kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status
 from fastreg.core.wide import leading_bits
-from fastreg.models.glm.model import Evaluated, GeneralisedModel
+from fastreg.models.glm.model import Evaluated, GeneralisedModel, extent
 from fastreg.models.iteration import Advance, Iteration, Working
 
 _SAFE = 0.3  # a Newton step that moves no η further than this cannot overshoot
@@ -21,13 +20,18 @@ _GROWTH = 3.0
 class Newton(Iteration):
     """Judge the "trial" coefficients, which the last "step" led to, and step on or half way back.
 
-    Steps are measured by a bound on how far they move any row's η, so convergence depends neither
-    on the units nor on weights that vanish. With `null`, the design is the constant alone.
+    Steps are measured by their `extent`, so convergence depends neither on the units nor on
+    weights that vanish. With `null`, the design is the constant alone.
     """
 
     model: GeneralisedModel
     null: bool = False
-    probes: bool = False  # for separation, which costs a sixth more
+    quick: bool = False  # leaves what is amiss to a later loop, whose checks cost a sixth more
+
+    @property
+    def _probes(self) -> bool:
+        """Whether to look for separation."""
+        return bool(self.model.family.bounds) and not self.quick and not self.null
 
     @property
     def _own(self) -> str:
@@ -42,9 +46,12 @@ class Newton(Iteration):
         rows = model.evaluate(xp, data, columns, state[self._own + "trial"])
         score = Products(rows.weighted(xp, rows.slopes.score), columns)
         terms = {"score": score, "objective": rows.objective(xp)}
-        if self.probes:
+        if self._probes:
             terms["resisted"] = self._resistance(xp, rows, columns @ state["step"][..., None]) ** 2
-        return Working(columns, None, rows.seen.weighted(rows.slopes.observed), terms)
+        curvature = rows.slopes.observed
+        if not self.quick:
+            curvature = model.damped(xp, curvature, rows.slopes.score)
+        return Working(columns, None, rows.seen.weighted(curvature), terms)
 
     def _resistance(self, xp: Namespace, rows: Evaluated, move: Array) -> Array:
         """The move in η, but for rows that it only takes closer to a response on the boundary.
@@ -61,50 +68,41 @@ class Newton(Iteration):
         model, gram, own = self.model, sums["gram"], self._own
         trial, last, best = (state[own + name] for name in ("trial", "step", "objective"))
         epsilon, intercept = model.linear.precision.epsilon, model.linear.design.intercept
-        reach = state["reach"][..., :1] if self.null else state["reach"][..., int(not intercept) :]
-
-        def extent(change: Array) -> Array:
-            return xp.sqrt(squared_norm(xp, change * reach))
+        reach = state["reach"][..., :1] if self.null else model.reach(state)
 
         squares = xp.linalg.diagonal(gram)
         factor = inverse_cholesky(xp, gram, xp.sqrt(squares * epsilon))
         effects = matvec(factor, sums["score"][..., 0, :])
         newton, objective = matvec(factor.mT, effects), xp.sum(sums["objective"], axis=-1)
-        is_better = (objective <= best + 64 * epsilon * xp.abs(best)) | (extent(last) < _SAFE)
-        accepted = is_better & xp.isfinite(objective + xp.sum(squares, axis=-1) + extent(newton))
+        moved, wanted = extent(xp, last, reach), extent(xp, newton, reach)
+        is_better = (objective <= best + 64 * epsilon * xp.abs(best)) | (moved < _SAFE)
+        accepted = is_better & xp.isfinite(objective + xp.sum(squares, axis=-1) + wanted)
         # Steps grow only gradually, so that one which had to be halved is not tried again in full.
-        allowed = _GROWTH * (extent(last) + 1.0)
-        share = xp.where(extent(newton) > allowed, allowed / extent(newton), 1.0)
+        allowed = _GROWTH * (moved + 1.0)
+        share = xp.where(wanted > allowed, allowed / wanted, 1.0)
         step = xp.where(accepted[..., None], newton * share[..., None], 0.5 * last)
         fields = {
             "trial": trial + xp.where(accepted[..., None], step, -step),
             "step": step,
             "objective": xp.where(accepted, objective, best),
         }
-        converged = accepted & (extent(newton) <= self._tolerance + 64 * epsilon * extent(trial))
+        converged = accepted & (wanted <= model.tolerance + 64 * epsilon * extent(xp, trial, reach))
         if self.null:
             minimum = xp.where(converged, objective - 0.5 * squared_norm(xp, effects), math.nan)
             fields = {own + name: value for name, value in fields.items()}
             return Advance(fields | {"null.minimum": minimum}, {Status.OK: converged})
 
         # A column is lost when the only rows that tell it from the others have no weight left.
-        lost = accepted & xp.any((reach > 0.0) & ~kept_columns(xp, factor), axis=-1)
-        if self.probes:
-            moved = xp.minimum(extent(last), xp.ones_like(best))
-            lost = lost | ((sums["resisted"][..., 0] <= epsilon * moved**2) & (moved > 0.01))
-        endings = {Status.SEPARATED if model.family.bounds else Status.NOT_CONVERGED: lost}
+        # That may pass, unless the others have settled.
+        lost = xp.any((reach > 0.0) & ~kept_columns(xp, factor), axis=-1)
+        endings = {Status.OK: converged & ~lost}
+        if self._probes:
+            unit = xp.minimum(moved, xp.ones_like(moved))
+            is_free = (sums["resisted"][..., 0] <= epsilon * unit**2) & (moved > 0.01)
+            endings = {Status.SEPARATED: is_free | (converged & lost), **endings}
         if intercept:
             fields |= self._recentred(xp, gram, accepted, state["origin.x"], fields)
-        return Advance(fields, endings | {Status.OK: converged})
-
-    @property
-    def _tolerance(self) -> float:
-        """What is left after the last step is about its square, and one more step follows."""
-        linear = self.model.linear
-        if linear.precision.work == 32:
-            return 3e-3
-        is_plain = isinstance(self.model.family, Logit) and linear.weight_type is None
-        return 3e-4 if is_plain and not self.null else 1e-6
+        return Advance(fields, endings)
 
     def _recentred(
         self, xp: Namespace, gram: Array, accepted: Array, origin: Array, fields: State

@@ -7,7 +7,7 @@ from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.families import Binomial
 from fastreg.core.seams import Plan, Stage, Step
 from fastreg.models.altered import wrapped
-from fastreg.models.glm.conclusion import Conclude, Likelihood, Meat, Report, Restore
+from fastreg.models.glm.conclusion import Conclude, Deviances, Meat, Report, Restore
 from fastreg.models.glm.derivative import glm_derivative
 from fastreg.models.glm.model import GeneralisedModel
 from fastreg.models.glm.newton import Newton
@@ -24,16 +24,17 @@ _RESULTS = (
 @lru_cache(maxsize=256)
 def glm_plan(model: GeneralisedModel, predictors: int) -> Plan:
     """Fits that prove ill-conditioned, at first or at last, start again in an orthonormal basis."""
-    linear, limit, probes = model.linear, model.max_iterations, bool(model.family.bounds)
+    linear, limit = model.linear, model.max_iterations
     null = [Newton(model, null=True, limit=100).stage()] if model.has_offset else []
+    quick = [Stage((Newton(model, quick=True, limit=limit),), "active", _QUICK_STEPS)]
     plain = (
         Stage((Guess(model),)),
         *null,
         Stage((Launch(model),)),
-        *([Stage((Newton(model, limit=limit),), "active", _QUICK_STEPS)] if probes else []),
-        Newton(model, probes=probes, limit=limit).stage(),
+        *(quick if model.family.bounds else []),
+        Newton(model, limit=limit).stage(),
         Stage(_conclusion(model)),
-        Stage((Likelihood(model),), "fractional" if isinstance(model.family, Binomial) else None),
+        Stage((Deviances(model),), "fractional" if isinstance(model.family, Binomial) else None),
     )
 
     basis = [Reweighted(step, model) for step in rebasing_steps(replace(linear, weight_type=None))]
@@ -41,9 +42,9 @@ def glm_plan(model: GeneralisedModel, predictors: int) -> Plan:
     rebased = partial(Rebased, design=linear.design)
     again = (
         Stage((*basis, rebased(Guess(hard, rebased=True)), Launch(hard, rebased=True)), "widen"),
-        wrapped(Newton(hard, probes=probes, limit=limit).stage(), rebased),
+        wrapped(Newton(hard, limit=limit).stage(), rebased),
         wrapped(
-            Stage((*_conclusion(hard), Likelihood(hard), Restore(linear.design)), "widen"), rebased
+            Stage((*_conclusion(hard), Deviances(hard), Restore(linear.design)), "widen"), rebased
         ),
     )
 

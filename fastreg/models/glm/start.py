@@ -27,7 +27,10 @@ class Guess(Step):
         return Solve(replace(self.model.linear, weight_type=None))
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return self._solve.anchor(xp, starting_rows(xp, self.model, data))
+        values, used = self._solve.anchor(xp, starting_rows(xp, self.model, data))
+        if isinstance(self.model.family, InverseGamma):  # one 1 / y may dwarf all the others
+            values = join(xp, [values[..., :-1], xp.zeros_like(values[..., -1:])])
+        return values, used
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         model, seen = self.model, self.model.linear.observe(xp, data)
@@ -44,9 +47,11 @@ class Guess(Step):
             terms["fractional"] = y * (1.0 - y)
         if model.has_offset and isinstance(model.family, InverseGamma):
             terms["shortfall"] = xp.minimum(offset, xp.zeros_like(offset)) ** 2
+        if model.has_offset and (exposure := model.family.exposure(xp, y, offset)) is not None:
+            terms["exposure"] = seen.weighted(seen.masked(xp, exposure))
         if not model.linear.design.intercept:
             nothing = xp.zeros_like(state["anchor"][..., :1])
-            terms["bare"] = model.evaluate(xp, data, one, nothing).objective(xp)
+            terms["bare"] = model.at_level(xp, data, nothing).objective(xp)
         return terms
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
@@ -94,7 +99,11 @@ class Guess(Step):
         if "shortfall" in sums:  # a bound on the least offset, as every η must be positive
             offset = -xp.sqrt(sums["shortfall"][..., 0])
         eta = family.link(xp, mean)
-        null = {"mean": mean, "null.trial": (eta - offset)[..., None]}
+        level = eta - offset
+        if "exposure" in sums:
+            exact = family.level(xp, mean, sums["exposure"][..., 0] / weight)
+            level = xp.where(xp.isfinite(exact), exact, level)
+        null = {"mean": mean, "total_weight": weight, "null.trial": level[..., None]}
         if not self.model.has_offset:  # the objective is linear in y
             return null | {"null.minimum": weight * family.slopes(xp, eta, mean).total(xp)}
         return {
@@ -153,7 +162,8 @@ class Reweighted(Step):
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         model, prior = self.model, data.get("weights", 1.0)
         rows = model.at(xp, data, state["origin.x"], state["trial"])
-        latest = model.floored(xp, rows.slopes.expected) * prior
+        information = model.damped(xp, rows.slopes.expected, rows.slopes.score)
+        latest = model.floored(xp, information) * prior
         first = starting_rows(xp, model, data).get("weights", 1.0)
         has_run = state["iterations"] > 0.0
         weights = xp.where(has_run[..., None, None] & xp.isfinite(latest), latest, first)
