@@ -11,7 +11,14 @@ from fastreg.core.checks import as_count, check_choice
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.families import FAMILIES, Binomial, Family
 from fastreg.inputs import binary
-from fastreg.inputs.options import WINDOW_OPTIONS, LinearOptions, Options, parse_options
+from fastreg.inputs.frames import check_alignment
+from fastreg.inputs.options import (
+    COLUMN_OPTIONS,
+    WINDOW_OPTIONS,
+    LinearOptions,
+    Options,
+    parse_options,
+)
 from fastreg.inputs.problem import prepare, refuse_bad_values
 from fastreg.models.glm.model import GeneralisedModel
 from fastreg.models.glm.plan import glm_plan
@@ -81,6 +88,7 @@ def _fit(X: Any, y: Any, family: Family, options: Options, max_iterations: Any) 
     settings = GLMSettings(family, offset if isinstance(offset, str) else offset is not None)
     is_binary = isinstance(family, Binomial)
     if is_binary and not isinstance(X, str) and binary.holds_labels(y):
+        check_alignment({"X": X, "y": y} | {n: getattr(options, n) for n in COLUMN_OPTIONS})
         settings = settings._replace(levels=binary.two_levels("y", y))
         y = binary.as_successes("y", y, settings.levels)
     problem = prepare(X, y, replace(options, binary=is_binary))

@@ -41,6 +41,8 @@ def _numbered(name: str, y: Any) -> tuple[np.ndarray, tuple[Any, ...]]:
     """Each entry's position among the distinct labels. A null comes after them all."""
     from fastreg.inputs.keys import Key, number_rows
 
-    flat = y if series.is_series(y) else np.ravel(np.array(y, object) if type(y) is list else y)
+    if isinstance(y, list | tuple):  # NumPy would spell a NaN among text as "nan"
+        y = np.array(y, object)
+    flat = y if series.is_series(y) else np.ravel(y)
     codes, (distinct,) = number_rows([Key.of(name, flat)])
     return codes, tuple(distinct.values[~distinct.is_null()].tolist())

@@ -14,12 +14,11 @@ from fastreg.core.families import Family
 from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.inputs import binary, series
-from fastreg.inputs.libraries import is_on_host, library_of, without_mask
-from fastreg.inputs.tables import Table
+from fastreg.inputs.libraries import is_on_host
 from fastreg.results import tails
 from fastreg.results.fit import derived
 from fastreg.results.likelihood import Criteria
-from fastreg.results.new_rows import NewRows
+from fastreg.results.new_rows import NewRows, column_beside, numbers_like
 from fastreg.results.outcomes import FTest
 from fastreg.results.prediction import over_rows
 from fastreg.results.summary import Lines, Summary, summarise
@@ -139,7 +138,8 @@ class GLMFit(WaldFit, Criteria):
     def lr_test(self, reduced: GLMFit) -> FTest:
         """The likelihood-ratio test of fits of a smaller model, nested in this one.
 
-        `statistic` is chi-squared on `df`. It is NaN where the fits used other numbers of rows.
+        `statistic` is chi-squared on `df`. It is NaN where the fits cannot be nested: they used
+        other numbers of rows, or `reduced` fits better.
         """
         if not isinstance(reduced, GLMFit) or reduced._settings.family != self._settings.family:
             raise TypeError(f"reduced must be a {self.family} fit with the {self.link} link")
@@ -148,11 +148,19 @@ class GLMFit(WaldFit, Criteria):
                 f"reduced must have shape {self.shape} and fewer than {len(self.names)} "
                 f"coefficients, not {reduced.shape} and {len(reduced.names)}"
             )
+        for kind in ("group", "response", "dim"):
+            own, other = (
+                [labels for labels in fit._about.labels if labels.kind == kind]
+                for fit in (self, reduced)
+            )
+            if own and other and own != other:
+                raise ValueError(f"reduced must have the same {kind}s as this fit, in their order")
         full, reduced = self._host, reduced._host
         df = np.where(full.nobs == reduced.nobs, reduced.df_resid - full.df_resid, np.nan)
         with np.errstate(all="ignore"):
             gain = nonnegative(np, reduced.deviance - full.deviance) / full.dispersion
-        statistic = np.where(df > 0, gain, np.nan)
+        is_nested = (df > 0) & (reduced.deviance >= 0.9999 * full.deviance - 1e-9 * full.nobs)
+        statistic = np.where(is_nested, gain, np.nan)
         parts = statistic, _chi2_tail(statistic, df), df, full._df_test
         return FTest(self._about, self.shape, *(part[()] for part in parts))
 
@@ -178,8 +186,9 @@ class GLMFit(WaldFit, Criteria):
     ) -> Array:
         """`y - predict(X)`, or Pearson's or deviance residuals: unweighted, and NaN on gaps."""
         check_choice("kind", kind, ("response", "pearson", "deviance"))
-        if self._settings.levels and binary.holds_labels(y):
-            y = binary.as_successes("y", y, self._settings.levels)
+        y = column_beside(X, "y", y)
+        if len(self._labels) == 1 and binary.holds_labels(y):
+            y = binary.as_successes("y", y, self._labels[0])
         new = NewRows(X, y, by).read(self, with_response=True)
         return self._from_link(super().predict(X, by=by), new, self._offset(X, offset), kind)
 
@@ -227,15 +236,24 @@ class GLMFit(WaldFit, Criteria):
         ]
 
     def _remarks(self) -> list[str]:
-        source, remarks = self._about.source, []
-        in_frame = source.response.levels if source and source.response else ()
-        for levels in filter(None, [self._settings.levels, *(two for _, two in in_frame)]):
-            remarks.append(f"The probability is that of {levels[1]!r}, against {levels[0]!r}.")
+        remarks = [
+            f"The probability is that of {yes!r}, against {no!r}." for no, yes in self._labels
+        ]
+        if np.any(self.status == Status.NONFINITE):
+            remarks.append(f"A {self.family} response must be {self._settings.family.domain}.")
         if np.any(self.status == Status.SEPARATED):
             remarks.append(
                 "SEPARATED: some rows are predicted perfectly, so no estimate is finite."
             )
-        return list(dict.fromkeys(remarks))
+        return remarks
+
+    @property
+    def _labels(self) -> list[tuple[Any, ...]]:
+        """Each distinct pair of a failure's and a success's label among the responses."""
+        source = self._about.source
+        in_frame = source.response.levels if source and source.response else ()
+        pairs = self._settings.levels, *(two for _, two in in_frame)
+        return list(dict.fromkeys(filter(None, pairs)))
 
     @property
     def _settings(self) -> GLMSettings:
@@ -247,13 +265,12 @@ class GLMFit(WaldFit, Criteria):
             offset = own
         if offset is None and own:
             raise TypeError("this model has an offset, so pass the new rows' offset=, or offset=0")
-        return Table("X", X).read([offset])[offset] if isinstance(offset, str) else offset
+        return column_beside(X, "offset", offset)
 
     def _from_link(self, eta: Array, new: NewRows, offset: Any, kind: str) -> Array:
         per_row = {"eta": eta}
         if offset is not None:
-            library = library_of({"X": eta, "offset": offset})
-            per_row["offset"] = without_mask(library.numbers("offset", offset))
+            per_row["offset"] = numbers_like(eta, "offset", offset)
         with on_device_of(self.status):
             return over_rows(_FromLink(self._settings.family, kind), self, {}, new, per_row)
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 import dask.array as da
 import numpy as np
 from array_api_compat import is_array_api_obj
-from dask.base import DaskMethodsMixin
+from dask.base import DaskMethodsMixin, compute
 from dask.core import flatten
 
 from fastreg.core.arrays import Array, namespace_of
@@ -90,6 +90,10 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
             from fastreg.results.new_cubes import at_new_rows
 
             return at_new_rows(self, getattr(type(self._sample), name), args, keywords)
+        if any(isinstance(other, Fit | Lazy) for other in (*args, *keywords.values())):
+            # Another fit's blocks need not pair off with these.
+            whole, args, keywords = compute(self, args, keywords)
+            return _result_of(name, args, keywords, whole)
         step = partial(_result_of, name, args, keywords)
         value = step(_follow(self._path, self._sample))
         part = self._part(name, step, value)

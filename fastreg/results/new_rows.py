@@ -18,7 +18,7 @@ from fastreg.inputs.frames import (
 )
 from fastreg.inputs.keys import as_keys
 from fastreg.inputs.labels import Kind
-from fastreg.inputs.libraries import Library, without_mask
+from fastreg.inputs.libraries import Library, library_of, without_mask
 from fastreg.inputs.tables import Table
 
 if TYPE_CHECKING:
@@ -140,6 +140,18 @@ class NewRows(NamedTuple):
                 }
             paired = {name: xp.take(a, chosen, axis=axes - 1) for name, a in paired.items()}
         return paired | {"failed": paired["failed"] | beside(xp, unknown, fit.coef)}, axes
+
+
+def column_beside(X: Any, name: str, value: Any) -> Any:
+    """An argument with a value for each new row. It may name a column of `X`."""
+    check_alignment({"X": X, name: value})
+    return Table("X", X).read([value])[value] if isinstance(value, str) else value
+
+
+def numbers_like(computed: Array, name: str, value: Any) -> Array:
+    """Such an argument in the library and the floating type of what was computed for the rows."""
+    library = library_of({"the fit": computed, name: value})
+    return library.xp.astype(without_mask(library.numbers(name, value)), computed.dtype, copy=False)
 
 
 def _axis(fit: Fit, kind: Kind) -> int | None:

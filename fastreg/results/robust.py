@@ -6,13 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, indicator, nonzero, on_device_of
+from fastreg.core.arrays import Array, Namespace, indicator, is_known_to_hold, nonzero, on_device_of
 from fastreg.core.losses import Loss
 from fastreg.core.seams import State, Step
-from fastreg.inputs.libraries import library_of, without_mask
-from fastreg.inputs.tables import Table
 from fastreg.results.fit import derived
-from fastreg.results.new_rows import NewRows
+from fastreg.results.new_rows import NewRows, column_beside, numbers_like
 from fastreg.results.prediction import over_rows
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
@@ -54,11 +52,11 @@ class RobustFit(WaldFit):
                 else "weights= is for a fit that has precision weights; leave it out"
             )
         per_row = {"residual": self.residuals(X, y, by=by)}
-        if isinstance(weights, str):
-            weights = Table("X", X).read([weights])[weights]
         if weights is not None:
-            library = library_of({"the fit": per_row["residual"], "weights": weights})
-            per_row["weights"] = without_mask(library.numbers("weights", weights))
+            weights = column_beside(X, "weights", weights)
+            per_row["weights"] = numbers_like(per_row["residual"], "weights", weights)
+            if is_known_to_hold(per_row["weights"] < 0.0):
+                raise ValueError("weights must not be negative")
         with on_device_of(self.status):
             per_fit = {name: self._fields[name] for name in ("scale", "resolution")}
             new = NewRows(X, y, by).read(self, with_response=True)
@@ -94,9 +92,8 @@ class _Weigh(Step):
         used = ~xp.isnan(residual)
         if "weights" in state:
             used = used & (state["weights"] > 0.0)
-            residual = xp.where(used, residual, 0.0) * xp.sqrt(
-                xp.where(used, state["weights"], 1.0)
-            )
+            root = xp.sqrt(xp.where(used, state["weights"], 1.0))
+            residual = xp.where(used, residual, 0.0) * root
         u = xp.where(used, residual, 0.0) / nonzero(xp, xp.where(used, scale, 1.0))
         on_fit = indicator(xp, xp.abs(u) <= state["resolution"], u)
         weight = xp.where(scale > 0.0, self.loss.weight(xp, u), on_fit)

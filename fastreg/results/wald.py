@@ -23,11 +23,10 @@ from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
 from fastreg.inputs.libraries import host_numbers, is_on_host
-from fastreg.inputs.tables import Table
 from fastreg.results import hypotheses, prediction, tails
 from fastreg.results.fit import derived
 from fastreg.results.linear_tables import fit_table, term_table
-from fastreg.results.new_rows import NewRows
+from fastreg.results.new_rows import NewRows, column_beside
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.predictor import LinearPredictor
 from fastreg.results.transformed import differentiable, on_host
@@ -137,12 +136,9 @@ class WaldFit(LinearPredictor):
         check_choice("kind", kind, ("mean", "observation"))
         if weights is not None and kind == "mean":
             raise ValueError("weights describe new observations, so they need kind='observation'")
-        if isinstance(weights, str):
-            weights = Table("X", X).read([weights])[weights]
         if kind == "observation":
-            weights = host_numbers("weights", 1.0 if weights is None else weights).astype(
-                np.float64
-            )
+            weights = 1.0 if weights is None else column_beside(X, "weights", weights)
+            weights = host_numbers("weights", weights).astype(np.float64)
             if np.any(weights < 0):
                 raise ValueError("weights must not be negative")
         new = NewRows(X if is_on_host(X) else to_host(X), by=by)

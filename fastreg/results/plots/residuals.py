@@ -8,9 +8,9 @@ import numpy as np
 
 from fastreg.core.arrays import to_host
 from fastreg.inputs.libraries import host_numbers
-from fastreg.inputs.tables import Table
 from fastreg.results.by_row import RowFit
 from fastreg.results.influence import Influence
+from fastreg.results.new_rows import column_beside
 from fastreg.results.plots import canvas
 
 if TYPE_CHECKING:
@@ -114,8 +114,7 @@ def _rows(fit: Any, X: Any, y: Any, weights: Any, offset: Any) -> _Rows:
             _floats(fit.residuals(X, y, **moved, **kind)),
         )
         number = np.arange(resid.shape[-1])
-    if isinstance(weights, str):
-        weights = Table("X", X).read([weights])[weights]
+    weights = column_beside(X, "weights", weights)
     weights = np.ones(resid.shape[-1]) if weights is None else _floats(weights, "weights")
     if resid.ndim != 1 or weights.shape != resid.shape:
         raise ValueError(f"the data and any weights must hold one fit's {resid.shape[-1]:,} rows")
