@@ -217,3 +217,9 @@ def test_a_shared_design_and_a_long_fit():
 def test_bad_calls(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_boolean_response_keeps_float32():
+    X, y, _ = sample(LOGIT)
+    assert fr.logistic(X.astype(np.float32), y > 0).coef.dtype == np.float32
+    assert fr.logistic(None, y > 0).coef.dtype == np.float64

@@ -53,7 +53,8 @@ def line_up(
         ) from None
 
     bits = X.bits if from_frame else (min(stored_bits(X), library.float_bits(blocks["x"][0])),)
-    result_bits = min(max(library.float_bits(y), *bits, 32), library.widest_float)
+    y_bits = 32 if y.dtype == library.xp.bool and bits else library.float_bits(y)
+    result_bits = min(max(y_bits, *bits, 32), library.widest_float)
     data_bits = bits if len(set(bits)) > 1 else max(bits, default=64)
     return library, rows, Precision(data_bits, result_bits, library.widest_float)
 
