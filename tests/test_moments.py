@@ -221,6 +221,19 @@ def test_keys_unite_and_groups_lack_levels(library, factor):
     assert_allclose(fit.predict(frame), expected.predict(frame), atol=1e-9)
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("low", [0, 2**60])
+def test_integer_levels_stay_integers_beside_nulls(library, low):
+    g = [low, None, low + 1, low, low + 1]
+    frame = library(
+        {"y": [1.0, 9, 4, 3, 6], "g": pd.array(g, "Int64") if library is pd.DataFrame else g}
+    )
+    for fit in (fr.ols("y ~ C(g)", frame), fr.moments("y ~ C(g)", frame).ols()):
+        assert fit.names == ["Intercept", f"C(g)[T.{low + 1}]"]
+        assert_allclose(fit.coef, [2, 3])
+        assert_allclose(fit.predict(frame), [2, np.nan, 5, 2, 5])
+
+
 def test_null_columns_of_another_type():
     frame = table()
     nulls = frame[:3].assign(f=np.nan, key=np.nan)

@@ -100,10 +100,14 @@ class Coding:
         """Floats, so that no product overflows; but labels stay as they are."""
         in_c = [factor for factor in self._python_factors if factor.expr.startswith("C(")]
         marked = {name for factor in in_c for name in factor_variables(factor)}
+        minding = [factor for factor in self._python_factors if _MINDS_GAPS.search(factor.expr)]
+        watched = {name for factor in minding for name in factor_variables(factor)}
         learnt = {f.expr for f in self.spec.factor_contrasts} if self.spec.structure else set()
         typed = {}
         for name in self._side.variables:
             column = columns[name]
+            if name in marked - watched - learnt:
+                column = _without_gaps(column)
             if name in learnt or not series.is_number(column):
                 typed[name] = as_factor(name, column, is_meant=name in marked | learnt)
             elif name in marked and (values := series.to_numpy(column)).dtype.kind != "f":
@@ -180,6 +184,14 @@ def _evaluate(
 
 def _unchanged(values: Any, *_: Any, **__: Any) -> Any:
     return values
+
+
+def _without_gaps(column: Any) -> Any:
+    """Nulls would make floats of integer labels. `_hidden_gaps` still finds the filled rows."""
+    if not (column.dtype.is_integer() or column.dtype.is_boolean()) or not column.null_count():
+        return column
+    present = column.drop_nulls()
+    return column.fill_null(present[0]) if len(present) else column
 
 
 def _without_unused_levels(column: pd.Series) -> pd.Series:
