@@ -144,6 +144,15 @@ def test_options_reach_every_block(data, options):
 
 
 @CHUNKINGS
+def test_frames_keep_their_names(data):
+    frame = pd.DataFrame(X[0, 0], columns=["rain", "sun"])
+    fit, expected = fr.ols(frame, data[1]), fr.ols(frame, Y)
+    assert fit.names == fit.compute().names == ["Intercept", "rain", "sun"]
+    assert_same(fit.predict(frame[["sun", "rain"]]), expected.predict(frame))
+    assert fr.linregress(frame.sun, data[1]).compute().names == ["Intercept", "sun"]
+
+
+@CHUNKINGS
 def test_designs_and_penalties_broadcast(data):
     assert_same(fr.ols(X[0, 0], data[1]).coef, fr.ols(X[0, 0], Y).coef)
     assert_same(fr.ols(data[0][:, :1], Y[0]).coef, fr.ols(X[:, :1], Y[0]).coef)

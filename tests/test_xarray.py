@@ -122,6 +122,32 @@ def test_plain_arrays_along_the_rows_go_by_position(X, y):
     assert fr.ols(None, y, dim="time").to_dataset().term.values.tolist() == ["Intercept"]
 
 
+def test_pandas_objects_keep_their_names_and_labels(X, y):
+    X = X.isel(lat=0, lon=0, drop=True)
+    frame, expected = X.to_pandas()[::-1], fr.ols(X, y, dim="time")
+    fit = fr.ols(frame, y, dim="time")
+    assert fit.names == ["Intercept", "rain", "sun"]
+    assert_same(fit.coef, expected.coef)
+    assert_same(fit.predict(frame[["sun", "rain"]]).sortby("time"), expected.predict(X))
+    line = fr.linregress(frame.sun, y, dim="time", weights=frame.rain**2)
+    expected = fr.linregress(X[:, 1], y, dim="time", weights=X[:, 0] ** 2)
+    assert line.names == ["Intercept", "sun"]
+    assert_same(line.coef, expected.coef)
+    trend = fr.ols(pd.DataFrame({"day": y.time}), y, dim="time").to_dataset()
+    assert trend.attrs == {"counted_in_days_since_1970": "day"}
+
+
+def test_a_join_keeps_the_order_of_the_response(X, y):
+    found, expected = (fr.ols(a, y, dim="time", window=6) for a in (X[:0:-1], X[1:]))
+    assert_same(found.coef, expected.coef)
+
+
+def test_windows_keep_cftime_dates(y):
+    y = y.assign_coords(time=xr.date_range("0001", periods=ROWS, calendar="360_day"))
+    table = fr.linregress(y.time, y[:, 0, 0], window="5d").to_frame("fits")
+    assert list(table["time_key"]) == list(y.time.values)
+
+
 def test_dimensions_may_have_any_name_and_size(X, y):
     names = {"time": "rows", "driver": "terms", "lat": "points", "lon": "parameters"}
     X = X.rename(names)

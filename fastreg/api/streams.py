@@ -15,6 +15,7 @@ from fastreg.inputs.cubes import Cube
 from fastreg.inputs.libraries import is_on_host
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.problem import prepare
+from fastreg.inputs.roles import is_labelled
 from fastreg.inputs.rowwise import require_rowwise
 from fastreg.results import pytrees
 from fastreg.results.description import Description
@@ -87,7 +88,7 @@ class Moments:
         if mine is not theirs and (mine is None or not mine.has_batch_of(theirs)):
             raise ValueError(
                 "these moments differ in their dimensions, coordinates or calendars; "
-                "make every part from DataArrays on one grid"
+                "make every part from DataArrays on one grid, with its dimensions in one order"
             )
         return Moments(*parts.add(self._parts, other._parts))
 
@@ -192,8 +193,12 @@ class Moments:
         return self._with(self._about._replace(cube=cube), self._fields)
 
     def _checked(self, alpha: Any) -> Any:
-        if not is_on_host(alpha) and namespace_of(alpha) is not namespace_of(self.nobs):
-            raise TypeError("alpha must be a number, or an array of NumPy or the moments' library")
+        is_foreign = not is_on_host(alpha) and namespace_of(alpha) is not namespace_of(self.nobs)
+        if is_labelled(alpha) or is_foreign:
+            raise TypeError(
+                "alpha must be a number, or a plain array of NumPy or the moments' library that "
+                f"broadcasts against {self.shape}, not a {type(alpha).__name__}"
+            )
         return alpha
 
 

@@ -12,8 +12,10 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from fastreg.engines.dask import Operand, Operands
+from fastreg.inputs.dimensions import PREDICTORS
 from fastreg.inputs.keys import Key, as_keys, number_rows
 from fastreg.inputs.roles import OUTER, ROWS, has_cubes, is_chunked, is_windowed, role_of
+from fastreg.inputs.series import as_series, is_frame, is_series
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,24 @@ class KeyColumns:
 
     def distinct(self) -> KeyColumns:
         return KeyColumns(tuple(number_rows(self.keys)[1]))
+
+
+@dataclass(frozen=True)
+class NamedColumns:
+    """A frame or a series of predictors, which can be cut like an array and keeps its names."""
+
+    table: Any  # of narwhals
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.table.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.table[index[0]].to_native()
 
 
 class Blocks(NamedTuple):
@@ -77,8 +97,10 @@ def check_sizes(operands: Operands) -> None:
                 sizes.setdefault(axis, set()).add(size)
     if unequal := [axis for axis, found in sizes.items() if len(found) > 1]:
         shapes = ", ".join(f"{name} {tuple(a.value.shape)}" for name, a in operands.items())
+        y: Any = operands["y"].value.shape if "y" in operands else ()
+        hint = ": pass y.T" * (len(y) == 2 and y[0] != y[1] and y[0] in sizes[ROWS])
         raise ValueError(
-            f"the rows of {shapes} differ; predictors are (..., n, k), and all else (..., n)"
+            f"the rows of {shapes} differ; predictors are (..., n, k), and all else (..., n){hint}"
             if ROWS in unequal
             else f"the leading axes of {shapes} do not broadcast; each must match or be 1"
         )
@@ -90,6 +112,13 @@ def _as_array(name: str, value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and has_cubes([value]):
         return da.stack(da.broadcast_arrays(*value), axis=-1 if name == "start" else 0)
+    if name in PREDICTORS and (is_frame(value) or is_series(value)):
+        import narwhals as nw
+
+        is_column = is_series(value)
+        return NamedColumns(
+            as_series(value) if is_column else nw.from_native(value, eager_only=True)
+        )
     if not np.ndim(value):
         return None
     return value if is_array_api_obj(value) else np.asarray(value)

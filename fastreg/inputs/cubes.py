@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.inputs import dimensions, formulas
+from fastreg.inputs import dimensions, formulas, series
 from fastreg.inputs.dimensions import Dims, own_axes
 from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
@@ -23,6 +23,7 @@ from fastreg.inputs.roles import (
     is_windowed,
     role_of,
 )
+from fastreg.inputs.tables import Table
 
 
 class Naming(NamedTuple):
@@ -55,6 +56,20 @@ class Cube:
             key = Key(str(dim), self.coords[dim].values if dim in self.coords else index)
             labels.append(Labels("dim", (key,), index.reshape(-1, *[1] * (-1 - axis)), (axis,)))
         return tuple(labels)
+
+    def added_to(self, labels: tuple[Labels, ...]) -> tuple[Labels, ...]:
+        """A fit's own labels, and then those of these dimensions."""
+        is_windowed = any(own.kind == "row" for own in labels)
+        own = (self._dated(own) if own.kind == "row" else own for own in labels)
+        return (*own, *self.labels(after=int(is_windowed)))
+
+    def _dated(self, rows: Labels) -> Labels:
+        """The model saw cftime's dates as durations."""
+        number, *times = rows.keys
+        time = self.coords.get(times[0].name) if times else None
+        if time is None or time.dtype != object or time.dims != (self.dim,):
+            return rows
+        return replace(rows, keys=(number, Key(times[0].name, time.values)))
 
     def has_batch_of(self, other: Cube | None) -> bool:
         """Whether the two have the same fits in the same order, and count days alike."""
@@ -124,13 +139,16 @@ def read_cubes(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Cube]:
 
 
 def _read_dataset(call: dict[str, Any], lead: str) -> Dims:
-    """Take the predictors from a Dataset, by a formula or else all of it. Gives their names."""
+    """Take the predictors from a Dataset, by a formula or else all of it. Gives their names, or
+    those of a frame's columns."""
     import xarray as xr
 
     x, y = call.get(lead), call.get("y")
     if isinstance(x, xr.Dataset):
         call[lead] = dimensions.variables(x, list(x.data_vars))
         return tuple(x.data_vars)
+    if series.is_frame(x):
+        return tuple(Table(lead, x).names)
     if not isinstance(x, str):
         return ()
     if not isinstance(y, xr.Dataset):

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastreg.core.arrays import Array
+from fastreg.inputs import series
 from fastreg.inputs.calendars import as_days, calendar_of, since_1970
 from fastreg.inputs.options import COLUMN_OPTIONS
 from fastreg.inputs.roles import ROWS, TERMS, VECTOR, is_labelled, role_of
+from fastreg.inputs.tables import Table, numbers
 
 Dims: TypeAlias = tuple[Hashable, ...]
 
@@ -25,7 +27,8 @@ def own_axes(name: str) -> tuple[str, ...]:
 def labelled(call: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
     """The arguments that are arrays, as xarray objects, and each key as "by.<position>".
 
-    A plain array may stand beside them if it has no batch axes, as those would have no names.
+    A plain array may stand beside them if it has no batch axes, as those would have no names. So
+    may a series, or a frame of predictors.
     """
     import xarray as xr
 
@@ -40,15 +43,32 @@ def labelled(call: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
             if isinstance(value, xr.Dataset) and name not in PREDICTORS:
                 raise TypeError(f"{name} must be a DataArray, not a Dataset")
             arrays[name] = value
+        elif series.is_frame(value) and name in PREDICTORS:
+            columns = Table(name, value).read_all().items()
+            found = {i: (dim, _quantities(*column)) for i, column in enumerate(columns)}
+            arrays[name] = xr.Dataset(found, _row_labels(value, dim))
         elif (ndim := np.ndim(value)) > len(axes):
             raise TypeError(
                 f"{name} has shape {np.shape(value)} and no names for its axes; "
                 "beside DataArrays, make it a DataArray too"
             )
         elif ndim and ROWS in axes:
-            array = xr.DataArray(value, dims=(dim, TERMS)[:ndim])
-            arrays[name] = array.drop_vars(list(array.coords))  # a pandas index is no coordinate
+            arrays[name] = xr.DataArray(value, _row_labels(value, dim), (dim, TERMS)[:ndim])
     return arrays
+
+
+def _quantities(name: Any, column: Any) -> np.ndarray:
+    return series.to_numpy(column) if series.is_time(column) else numbers(name, column)
+
+
+def _row_labels(value: Any, dim: Hashable) -> dict[Hashable, Any]:
+    """A pandas index is a coordinate, unless it only counts the rows."""
+    import pandas as pd
+
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return {}
+    index = value.index
+    return {} if index.equals(pd.RangeIndex(len(index))) else {dim: index.to_numpy()}
 
 
 def aligned(arrays: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
@@ -62,6 +82,8 @@ def aligned(arrays: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
         joined = xr.align(*(arrays[name] for name in names), join=join, copy=False)
     except ValueError as error:
         raise ValueError(f"{', '.join(arrays)} do not align: {error}") from None
+    if join == "inner" and (order := _restoring_order(arrays[names[0]], joined[0])):
+        joined = tuple(array.isel(order, missing_dims="ignore") for array in joined)
     found = dict(zip(names, joined, strict=True))
     for name, array in found.items():
         if lost := [d for d, size in array.sizes.items() if arrays[name].sizes[d] > size == 0]:
@@ -76,6 +98,14 @@ def aligned(arrays: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
             rows = next(other.sizes[dim] for other in joined if dim in other.dims)
             found[name] = array.expand_dims({dim: rows})
     return found
+
+
+def _restoring_order(before: Any, after: Any) -> dict[Hashable, np.ndarray]:
+    """pandas may sort or reverse an intersection, which would send windows the wrong way."""
+    shrunk = [d for d in after.dims if d in before.indexes and before.indexes[d].is_unique]
+    shrunk = [d for d in shrunk if not before.indexes[d].equals(after.indexes[d])]
+    places = {d: before.indexes[d].get_indexer(after.indexes[d]) for d in shrunk}
+    return {d: np.argsort(at) for d, at in places.items() if np.any(at[1:] < at[:-1])}
 
 
 def in_order(name: str, array: Any, axes: Sequence[Hashable]) -> Array:

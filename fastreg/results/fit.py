@@ -22,7 +22,8 @@ from fastreg.core.status import Status
 from fastreg.inputs.cubes import Cube
 from fastreg.inputs.keys import Key
 from fastreg.inputs.libraries import is_on_host
-from fastreg.inputs.roles import has_cubes
+from fastreg.inputs.roles import has_cubes, is_chunked, is_labelled
+from fastreg.inputs.series import is_frame
 from fastreg.results import pytrees
 from fastreg.results.description import Description
 
@@ -216,9 +217,7 @@ class Fit(Batch):
 
     def _in_cube(self, cube: Cube) -> Self:
         """The same fits, labelled by the dimensions that their batch came from."""
-        about = self._about
-        labels = cube.labels(after=int(about.labels_of("row") is not None))
-        return self._with(about._replace(labels=(*about.labels, *labels), cube=cube))
+        return self._with(self._about._replace(labels=cube.added_to(self._about.labels), cube=cube))
 
     def _moved(self, starts: Mapping[str, int]) -> Self:
         """The same fits, from blocks that start there in the arguments with axes of their own."""
@@ -251,7 +250,8 @@ def _over_cubes(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def call(fit: Fit, /, *args: Any, **keywords: Any) -> Any:
-        if not has_cubes((*args, *keywords.values())):
+        kinds = () if fit._about.cube is None else (is_labelled, is_chunked, is_frame)
+        if not has_cubes((*args, *keywords.values()), *kinds):
             return method(fit, *args, **keywords)
         from fastreg.results.new_cubes import at_new_rows
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,8 @@ from fastreg.inputs.roles import (
     role_of,
     taken_apart,
 )
+from fastreg.inputs.series import is_frame
+from fastreg.inputs.tables import Table
 from fastreg.results.datasets import batch_coords, batch_dims
 from fastreg.results.fit import Fit
 
@@ -31,7 +33,7 @@ def at_new_rows(fit: Any, method: Callable[..., Any], args: Any, keywords: Any) 
     """`fit` may be lazy, and the method gives (..., q) and then any axis of limits."""
     _, *passed = by_name(method, (fit, *args), keywords).items()
     call = taken_apart(dict(passed), one_predictor=fit._about.one_predictor)
-    if fit._about.cube is not None and any(map(is_labelled, call.values())):
+    if fit._about.cube is not None and any(is_labelled(a) or is_frame(a) for a in call.values()):
         return _by_name(fit, method.__name__, call, fit._about.cube)
     plain = {name: a.data if is_labelled(a) else a for name, a in call.items()}
     return _by_position(fit, method.__name__, plain)
@@ -52,7 +54,7 @@ def _by_name(fit: Any, method: str, call: dict[str, Any], cube: Cube) -> Any:
 
     dimensions.look_up_options(call, sources)
     lead = VECTOR if VECTOR in call else "X"
-    if is_labelled(call.get(lead)):
+    if is_labelled(call.get(lead)) or is_frame(call.get(lead)):
         call[lead] = _as_fitted(call[lead], cube)
     found = _row_dim(call, {*dims, cube.term_dim}, cube)
     dim = cube.dim if found is None else found
@@ -83,6 +85,8 @@ def _by_name(fit: Any, method: str, call: dict[str, Any], cube: Cube) -> Any:
 
 def _as_fitted(x: Any, cube: Cube) -> Any:
     """The predictors that were fitted, in their order, whatever else `x` holds."""
+    if is_frame(x):
+        return _columns(x, cube.variables) if cube.variables else x
     if hasattr(x, "data_vars"):
         if not cube.variables:
             raise TypeError("these fits were not made from named predictors, so pass a DataArray")
@@ -94,6 +98,13 @@ def _as_fitted(x: Any, cube: Cube) -> Any:
     elif cube.term_dim is not None and cube.term_dim not in x.dims:
         raise ValueError(f"X needs its predictors along {cube.term_dim!r}, but has {x.dims}")
     return x
+
+
+def _columns(frame: Any, names: Sequence[Hashable]) -> Any:
+    import narwhals as nw
+
+    first, *others = Table("X", frame).read(names).values()
+    return nw.to_native(first.to_frame().with_columns(others))
 
 
 def _check_calendars(found: frozenset[str], cube: Cube) -> None:
