@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gaussian
 
 import fastreg as fr
 from fastreg.core.recurrence import carried
+from fastreg.engines.cpu.grouping import gather_within
 
 
 def sandwich(X, y, link, correct=lambda rows: 1):
@@ -58,6 +59,31 @@ def test_clusters_within_shuffled_groups(engine):
     fit = fr.ols(X, y, by=keys, cov_type="cluster", cluster=labels, engine=engine)
     expected = [clustered(X[keys == g], y[keys == g], labels[keys == g]) for g in range(3)]
     assert_allclose(fit.stderr, expected, 1e-11)
+
+
+def test_each_response_has_clusters_of_its_own(backend):
+    (X, y), rng = gaussian(3, 90, 2), np.random.default_rng(0)
+    keys, labels = rng.integers(0, 2, 90), rng.integers(0, 7, y.shape) * 10**9
+    options = {"cov_type": "cluster", "cluster": labels, "by": keys}
+    fit = backend.ols(X[0], y, **options)
+    expected = [
+        clustered(X[0, keys == g], y[i, keys == g], labels[i, keys == g])
+        for g in range(2)
+        for i in range(3)
+    ]
+    assert_allclose(fit.stderr.reshape(-1, 3), expected, 1e-11)
+
+
+def test_gathering_keeps_runs_apart_and_labels_together():
+    rng = np.random.default_rng(0)
+    keys, start = rng.integers(-5, 30, (3, 70_000)), np.unique(rng.integers(0, 70_000, 900))
+    start[0] = 0
+    run = np.searchsorted(start, np.arange(70_000), "right")
+    for own, order in zip(keys, gather_within(keys, start), strict=True):
+        assert_array_equal(np.sort(order), np.arange(70_000))
+        assert_array_equal(run[order], run)
+        pairs = (100 * run + own)[order]
+        assert np.count_nonzero(np.diff(pairs)) + 1 == len(set(pairs))
 
 
 def test_a_long_fit_is_not_cut():

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.core.seams import Ranges
 from fastreg.inputs import series
-from fastreg.inputs.keys import Key, as_keys, find_groups, number_rows, spread_over_rows
+from fastreg.inputs.keys import Key, as_keys, find_groups, spread_over_rows
 
 
 class Layout(NamedTuple):
@@ -15,7 +15,21 @@ class Layout(NamedTuple):
     keys: tuple[Key, ...] = ()
     time: Key | None = None
     untimed: np.ndarray | None = None  # rows whose time is missing, if any
-    by_cluster: bool = False  # whether the runs keep the rows of each cluster together
+    by_cluster: bool = False  # whether `ranges` keeps the rows of each cluster together
+    cluster_order: np.ndarray | None = None  # (*batch, rows): stands in for the runs' own order
+
+    def ranges(self, batch_axes: int) -> Ranges:
+        """The runs in the order of their keys, on an axis before the batch's."""
+        runs, by_label, order = self.runs, self.by_label, self.cluster_order
+        assert runs is not None
+        start, length = (
+            (a if by_label is None else a[by_label]).reshape(-1, *[1] * batch_axes)
+            for a in (runs.start, runs.length)
+        )
+        if order is None:
+            return Ranges(start, length, runs.order)
+        start = start + np.arange(0, order.size, order.shape[-1]).reshape(order.shape[:-1])
+        return Ranges(start, length + np.zeros_like(start), order.ravel())
 
 
 def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
@@ -42,18 +56,16 @@ def find_layout(by: Any, time: Any, rows: int, *, ordered: bool) -> Layout:
 
 
 def with_clusters_together(layout: Layout, labels: np.ndarray) -> Layout:
-    """For labels (..., rows) that are numbers. Only those that all fits share can be sorted by."""
-    from fastreg.engines.cpu.grouping import group_rows
+    """For labels (..., rows) that are numbers."""
+    from fastreg.engines.cpu.grouping import gather_within
 
-    runs = layout.runs
-    if labels.size != labels.shape[-1]:
-        is_sorted = runs is None and bool(np.all(labels[..., 1:] >= labels[..., :-1]))
-        return layout._replace(by_cluster=is_sorted)
-    if labels.size and not _is_ascending(runs, labels := labels.ravel()):
-        codes, _ = number_rows([Key.of("cluster", labels)])
-        if (order := group_rows(codes).order) is not None:
-            runs = _reordered(runs, order)
-    return layout._replace(runs=runs, by_cluster=True)
+    if not labels.size or _is_ascending(layout.runs, labels):
+        return layout._replace(by_cluster=True)
+    runs = layout.runs or _single_run(labels.shape[-1])
+    listed = labels if runs.order is None else labels.take(runs.order, axis=-1)
+    order = gather_within(Key("cluster", listed.ravel()).codes().reshape(labels.shape), runs.start)
+    order = order if runs.order is None else runs.order[order]
+    return layout._replace(runs=runs, by_cluster=True, cluster_order=order)
 
 
 def set_aside(runs: Ranges | None, rows: np.ndarray) -> Ranges:
@@ -75,10 +87,10 @@ def _in_time_order(runs: Ranges | None, times: np.ndarray) -> Ranges | None:
 
 
 def _is_ascending(runs: Ranges | None, values: np.ndarray) -> bool:
-    listed = values if runs is None or runs.order is None else values[runs.order]
-    steps_back = ~(listed[1:] >= listed[:-1])
+    listed = values if runs is None or runs.order is None else values.take(runs.order, axis=-1)
+    steps_back = ~(listed[..., 1:] >= listed[..., :-1])
     if runs is not None:
-        steps_back[runs.start[1:] - 1] = False
+        steps_back[..., runs.start[1:] - 1] = False
     return not steps_back.any()
 
 

@@ -64,15 +64,12 @@ class Problem(NamedTuple):
     @property
     def rows_by_fit(self) -> Rows:
         """`rows`, and if they are grouped or reordered, with a first batch axis for the groups."""
-        runs, by_label = self.layout.runs, self.layout.by_label
-        if runs is None:
+        if self.layout.runs is None:
             return self.rows
-        shape = (-1, *[1] * len(self.rows.batch_shape))
-        start, length = (a if by_label is None else a[by_label] for a in (runs.start, runs.length))
         columns = {
             name: tuple(b[None, ...] for b in blocks) for name, blocks in self.rows.columns.items()
         }
-        return Rows(columns, Ranges(start.reshape(shape), length.reshape(shape), runs.order))
+        return Rows(columns, self.layout.ranges(len(self.rows.batch_shape)))
 
     def labels(self) -> tuple[Labels, ...]:
         layout, labels = self.layout, []

@@ -89,17 +89,98 @@ found:
   store i64 %result, ptr %result.at
   br label %next"""
 
+# A counting sort within each of the runs low..high, whatever the number of keys outside it. An
+# entry of `table` counts down from zero, and then becomes a cursor, which the next run ignores.
+_GATHER = """
+define void @kernel(ptr %arguments, ptr %table, i64 %low, i64 %high) nounwind {
+entry:
+  %all = load [5 x i64], ptr %arguments
+  %keys.address = extractvalue [5 x i64] %all, 0
+  %out.address = extractvalue [5 x i64] %all, 1
+  %bounds.address = extractvalue [5 x i64] %all, 2
+  %least = extractvalue [5 x i64] %all, 3
+  %rows = extractvalue [5 x i64] %all, 4
+  %keys = inttoptr i64 %keys.address to ptr
+  %out = inttoptr i64 %out.address to ptr
+  %bounds = inttoptr i64 %bounds.address to ptr
+  br label %run
+run:
+  %r = phi i64 [%low, %entry], [%r.next, %next]
+  %r.next = add i64 %r, 1
+  %begin.at = getelementptr i64, ptr %bounds, i64 %r
+  %begin = load i64, ptr %begin.at
+  %end.at = getelementptr i64, ptr %bounds, i64 %r.next
+  %end = load i64, ptr %end.at
+  %first = urem i64 %begin, %rows
+  br label %count
+count:
+  %i = phi i64 [%begin, %run], [%i.next, %count]
+  %counted.at = getelementptr i64, ptr %keys, i64 %i
+  %counted = load i64, ptr %counted.at, align 1
+  %counted.code = sub i64 %counted, %least
+  %tally.at = getelementptr i64, ptr %table, i64 %counted.code
+  %stale = load i64, ptr %tally.at
+  %tally = call i64 @llvm.smin.i64(i64 %stale, i64 0)
+  %more = sub i64 %tally, 1
+  store i64 %more, ptr %tally.at
+  %i.next = add i64 %i, 1
+  %is.counting = icmp slt i64 %i.next, %end
+  br i1 %is.counting, label %count, label %place
+place:
+  %j = phi i64 [%begin, %count], [%j.next, %place]
+  %row = phi i64 [%first, %count], [%row.next, %place]
+  %free = phi i64 [%begin, %count], [%free.next, %place]
+  %key.at = getelementptr i64, ptr %keys, i64 %j
+  %key = load i64, ptr %key.at, align 1
+  %code = sub i64 %key, %least
+  %held.at = getelementptr i64, ptr %table, i64 %code
+  %held = load i64, ptr %held.at
+  %is.new = icmp slt i64 %held, 0
+  %cursor = select i1 %is.new, i64 %free, i64 %held, !unpredictable !{}
+  %claim = call i64 @llvm.smin.i64(i64 %held, i64 0)
+  %free.next = sub i64 %free, %claim
+  %advanced = add i64 %cursor, 1
+  store i64 %advanced, ptr %held.at
+  %out.at = getelementptr i64, ptr %out, i64 %cursor
+  store i64 %row, ptr %out.at
+  %j.next = add i64 %j, 1
+  %row.next = add i64 %row, 1
+  %is.placing = icmp slt i64 %j.next, %end
+  br i1 %is.placing, label %place, label %next
+next:
+  %again = icmp slt i64 %r.next, %high
+  br i1 %again, label %run, label %done
+done:
+  ret void
+}
+declare i64 @llvm.smin.i64(i64, i64)"""
+
 
 def group_rows(keys: np.ndarray) -> Ranges:
     """A run for each distinct integer key, with its rows in input order. They lie end to end."""
-    order = None
-    if any(np.any(part[1:] < part[:-1]) for part in (keys[:1000], keys)):
-        if len(keys) >= _WORTH_COMPILING:
-            return _counting_sort(*small_codes(keys))
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-    start = np.flatnonzero(np.concat([keys[:1] == keys[:1], keys[1:] != keys[:-1]]))
-    return Ranges(start, np.diff(start, append=len(keys)), order)
+    if not _steps_back(keys[:1000]) and not _steps_back(keys[(runs := _runs_of(keys)).start]):
+        return runs
+    if len(keys) >= _WORTH_COMPILING:
+        return _counting_sort(*small_codes(keys))
+    order = np.argsort(keys, kind="stable")
+    return _runs_of(keys[order])._replace(order=order)
+
+
+def gather_within(keys: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """For integer keys (..., rows), an order of the rows that brings equal ones together, within
+    each of the runs that begin at `start`. Those lie end to end, and none is empty."""
+    (codes, span), rows = small_codes(keys.ravel()), keys.shape[-1]
+    bounds = np.append(np.arange(0, keys.size, rows)[:, None] + start, keys.size)
+    order = np.empty(keys.shape, np.int64)
+    arguments = np.array([*(a.ctypes.data for a in (codes, order, bounds)), span.start, rows])
+    kernel = _kernel(_GATHER)
+
+    def gather(runs: range) -> None:
+        table = np.zeros(len(span), np.int64)
+        kernel(arguments.ctypes.data, table.ctypes.data, runs.start, runs.stop)
+
+    for_each(gather, _parts(len(bounds) - 1, keys.size, span))
+    return order
 
 
 def small_codes(keys: np.ndarray) -> tuple[np.ndarray, range]:
@@ -116,11 +197,28 @@ def small_codes(keys: np.ndarray) -> tuple[np.ndarray, range]:
         bits = min(bits + 3, (2 * len(keys)).bit_length())
 
 
+def _steps_back(keys: np.ndarray) -> bool:
+    return bool((keys[1:] < keys[:-1]).any())
+
+
+def _runs_of(keys: np.ndarray) -> Ranges:
+    """Of equal neighbours."""
+    is_bound = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_bound[1:-1])
+    (bounds,) = is_bound.nonzero()
+    return Ranges(bounds[:-1], bounds[1:] - bounds[:-1])
+
+
+def _parts(count: int, rows: int, span: range) -> list[range]:
+    """A share of `count` for each thread that is worth a table of its own."""
+    threads = max(1, min(get_num_threads(), count, rows // max(_ROWS_PER_THREAD, len(span))))
+    return [range(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
+
+
 def _counting_sort(codes: np.ndarray, span: range) -> Ranges:
     """Each thread counts, and then places, its own part of the rows."""
     rows = len(codes)
-    threads = max(1, min(get_num_threads(), rows // _ROWS_PER_THREAD, rows // len(span)))
-    parts = [range(rows * i // threads, rows * (i + 1) // threads) for i in range(threads)]
+    threads = len(parts := _parts(rows, rows, span))
     order, cursors = np.empty(rows, np.int64), np.zeros((threads, len(span)), np.int64)
 
     def sweep(body: str) -> None:
@@ -140,10 +238,11 @@ def _run(
     body: str, keys: np.ndarray, out: np.ndarray, setting: int, table: np.ndarray, rows: range
 ) -> int:
     arguments = np.array([keys.ctypes.data, out.ctypes.data, setting, 0], dtype=np.int64)
-    _kernel(body)(arguments.ctypes.data, table.ctypes.data, rows.start, rows.stop)
+    kernel = _kernel(_LOOP.format(body=body))
+    kernel(arguments.ctypes.data, table.ctypes.data, rows.start, rows.stop)
     return int(arguments[3])
 
 
 @cache
-def _kernel(body: str) -> Kernel:
-    return compile_kernel(_LOOP.format(body=body))
+def _kernel(source: str) -> Kernel:
+    return compile_kernel(source)
