@@ -56,14 +56,14 @@ def to_dataset(fit: Any, kind: type, wanted: Sequence[str] | None) -> Any:
     terms["predictor"] = about.names[about.design.intercept :]
     if taken := [dim for dim in terms if dim in used and (dim in dims or dim in coords)]:
         raise ValueError(f"the Dataset needs the name {taken[0]!r}; rename it in the input")
-    coords = coords.assign_coords({dim: names for dim, names in terms.items() if dim in used})
 
     if "status" in variables:
         variables["status"].attrs["flag_values"] = np.array(list(Status), np.int8)
         variables["status"].attrs["flag_meanings"] = " ".join(code.name for code in Status)
     note = {"counted_in_days_since_1970": ", ".join(about.dates)} if about.dates else {}
     names = {name: f"fit_{name}" if name in coords or name in used else name for name in variables}
-    return xr.Dataset({names[n]: v for n, v in variables.items()}, coords.coords, note)
+    indexes = {dim: (dim, list(labels)) for dim, labels in terms.items() if dim in used}
+    return xr.Dataset({names[n]: v for n, v in variables.items()} | indexes, coords.coords, note)
 
 
 def axes_of(value: Array, about: Description, shape: tuple[int, ...]) -> list[int]:
@@ -105,7 +105,8 @@ def batch_coords(about: Description, shape: tuple[int, ...]) -> Any:
         return xr.Dataset(coords=keys)
     coords = cube.coords
     if about.labels_of("row") is None:  # a key's value on each row gives way to that of each fit
-        coords = coords.drop_vars(keys, errors="ignore")
+        indexed = [key for key in keys if key in coords.xindexes]  # perhaps as a stack's level
+        coords = coords.reset_index(indexed).drop_vars(keys, errors="ignore")
     return coords.isel(positions, missing_dims="ignore").assign_coords(keys)
 
 

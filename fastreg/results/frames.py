@@ -1,6 +1,7 @@
 """Make data frames in the user's library."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,9 +17,13 @@ def make_frame(columns: Mapping[str, Any], backend: str | None = None) -> Any:
     import narwhals as nw
 
     backend = choose_library(backend)
-    return nw.from_dict(
-        {name: make_series(c, backend).to_native() for name, c in columns.items()}, backend=backend
-    ).to_native()
+    native = {
+        name: column if _is_plain(column) else make_series(column, backend).to_native()
+        for name, column in columns.items()
+    }
+    if backend == "pandas":  # narwhals would align the columns, and copy them
+        return import_module("pandas").DataFrame(native, copy=False)
+    return nw.from_dict(native, backend=backend).to_native()
 
 
 def make_series(column: Any, backend: Any) -> Any:
@@ -51,3 +56,7 @@ def choose_library(backend: str | None) -> Any:
             )
     check_choice("backend", backend, (*_LIBRARIES, "modin", "cudf"))
     return backend
+
+
+def _is_plain(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and column.dtype.isnative
