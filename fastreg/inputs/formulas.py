@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
 
 from fastreg.core.extras import require
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """The terms on one side of a formula's tilde."""
 
     terms: tuple[Any, ...]
 
-    @property
+    @cached_property
     def has_intercept(self) -> bool:
         return any(map(_is_constant, self.terms))
 
-    @property
+    @cached_property
     def factors(self) -> list[Any]:
         return [factor for term in self.terms if not _is_constant(term) for factor in term.factors]
 
-    @property
+    @cached_property
     def variables(self) -> list[str]:
         return list(dict.fromkeys(name for f in self.factors for name in factor_variables(f)))
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether every term is just a column."""
         lookups = all(factor.eval_method.value == "lookup" for factor in self.factors)

@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.inputs import binary, formulas, series
 from fastreg.inputs.libraries import host_numbers, is_on_host
 from fastreg.inputs.options import COLUMN_OPTIONS, Options
-from fastreg.inputs.tables import Columns, Table, plain_predictors
+from fastreg.inputs.tables import Selection, Table, plain_predictors
 from fastreg.inputs.terms import Predictors, Term, plain_terms
 
 if TYPE_CHECKING:
@@ -28,12 +28,19 @@ class Recipe:
     coding: Coding | None = field(default=None, compare=False)
     levels: tuple[tuple[Any, tuple[Any, ...]], ...] = ()  # of the responses that hold two labels
 
-    def apply(self, columns: Columns) -> Predictors:
-        if self.levels:
-            columns = {**columns, **{n: _successes(n, columns[n], two) for n, two in self.levels}}
+    def apply(self, columns: Selection) -> Predictors:
         if self.coding is None:
             return plain_predictors(columns, self.variables)
         return self.coding.apply(columns)
+
+    def responses(self, columns: Selection) -> np.ndarray:
+        """(responses, rows)."""
+        if self.coding is not None:
+            return self.coding.apply(columns).dense().T
+        if not self.levels:
+            return columns.matrix(self.variables)
+        coded = {n: binary.as_successes(repr(n), columns[n], two) for n, two in self.levels}
+        return np.stack([coded[n] if n in coded else columns.numbers(n) for n in self.variables])
 
 
 class Source(NamedTuple):
@@ -87,29 +94,20 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
             side, y_names or list(y_columns), y_columns, is_binary=options.binary
         )
         has_axis = options.responses is not None or not y_names or len(labels) > 1
-        y = response_matrix(values, has_axis=has_axis)
+        y = values if has_axis else values[0]
     usable = partial(_usable_rows, y, options.weights)
     in_parts = isinstance(X, formulas.OnPart)
     predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable, in_parts)
 
-    dates = tuple(str(name) for name in x_names if series.is_time(columns[name]))
-    library = next(iter(columns.values())).implementation.value
-    source = Source(library, predictors, response, labels, tuple(named["by"]), has_axis)
+    dates = tuple(str(n) for n in x_names if not columns.is_float(n) and series.is_time(columns[n]))
+    source = Source(columns.library, predictors, response, labels, tuple(named["by"]), has_axis)
     return FrameCall(x, y, options, terms, source, dates)
-
-
-def response_matrix(sides: Predictors, *, has_axis: bool) -> np.ndarray:
-    """(responses, rows), or without that axis (rows,)."""
-    if len(sides.blocks) > 1:
-        return np.concat([block.T for block in sides.blocks])
-    block = sides.blocks[0] if sides.missing is None else sides.dense()
-    return block.T if has_axis else block[:, 0]
 
 
 def responses_of(frame: Any) -> np.ndarray:
     """A frame that is passed as `y` holds one response per column."""
     columns = Table("y", frame).read_all()
-    return response_matrix(_learn_response(None, list(columns), columns)[1], has_axis=True)
+    return _learn_response(None, list(columns), columns)[1]
 
 
 def check_alignment(arguments: dict[str, Any]) -> None:
@@ -178,12 +176,12 @@ def _usable_rows(y: np.ndarray, weights: Any) -> Any:
 def _learn(
     side: formulas.Side | None,
     names: list[Any],
-    columns: Columns,
+    columns: Selection,
     intercept: bool = False,
     usable: Callable[[], Any] = lambda: True,
     in_parts: bool = False,
 ) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
-    if side is None or (side.is_plain and all(series.is_number(columns[name]) for name in names)):
+    if side is None or (side.is_plain and all(map(columns.is_number, names))):
         terms = plain_terms(tuple(map(str, names)), intercept=intercept)
         return Recipe(tuple(names)), plain_predictors(columns, names), terms
     from fastreg.inputs.coding import Coding
@@ -195,24 +193,17 @@ def _learn(
 
 
 def _learn_response(
-    side: formulas.Side | None, names: list[Any], columns: Columns, *, is_binary: bool = False
-) -> tuple[Recipe, Predictors, tuple[str, ...]]:
-    is_plain = side is None or side.is_plain
-    if is_plain and (text := [name for name in names if not series.is_number(columns[name])]):
-        if not is_binary:
+    side: formulas.Side | None, names: list[Any], columns: Selection, *, is_binary: bool = False
+) -> tuple[Recipe, np.ndarray, tuple[str, ...]]:
+    if side is None or side.is_plain:
+        text = [name for name in names if not columns.is_number(name)]
+        if text and not is_binary:
             name = text[0]
             raise TypeError(f"the response {name!r} must hold numbers, not {columns[name].dtype}")
         levels = tuple((name, binary.two_levels(repr(name), columns[name])) for name in text)
         recipe = Recipe(tuple(names), levels=levels)
-        return recipe, recipe.apply(columns), tuple(map(str, names))
+        return recipe, recipe.responses(columns), tuple(map(str, names))
     recipe, values, terms = _learn(side, names, columns)
     if recipe.coding is not None and recipe.coding.has_factors:
         raise TypeError(f"the response {terms[0].name} must be a number, not a factor")
-    return recipe, values, tuple(name for term in terms for name in term.columns)
-
-
-def _successes(name: Any, column: Any, levels: tuple[Any, ...]) -> Any:
-    import narwhals as nw
-
-    values = binary.as_successes(repr(name), column, levels)
-    return nw.new_series(str(name), values, backend=column.implementation)
+    return recipe, values.dense().T, tuple(name for term in terms for name in term.columns)

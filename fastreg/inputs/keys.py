@@ -26,9 +26,12 @@ class Key:
         """From what a user passed as `argument`."""
         if series.is_series(value):
             column = series.as_series(value)
+            name = str(column.name or name or argument)
+            if (integers := series.plain_integers(column)) is not None:
+                return cls(name, integers)
             if column.dtype.is_nested():
                 raise TypeError(f"column {column.name!r} must hold labels, not {column.dtype}")
-            return cls(str(column.name or name or argument), column)
+            return cls(name, column)
         if is_traced(value):
             raise TypeError(
                 f"{argument} must be concrete under a JAX transformation, as it decides the "
@@ -184,7 +187,8 @@ def find_groups(keys: Sequence[Key]) -> tuple[Ranges, np.ndarray, list[Key]]:
     first = groups.start if groups.order is None else groups.order[groups.start]
     labels = [key.take(first) for key in keys]
     by_label = np.lexsort([label.ranks() for label in reversed(labels)])
-    return groups, by_label, [label.take(by_label) for label in labels]
+    is_sorted = np.all(by_label[1:] > by_label[:-1])
+    return groups, by_label, labels if is_sorted else [label.take(by_label) for label in labels]
 
 
 def number_rows(keys: Sequence[Key]) -> tuple[np.ndarray, list[Key]]:

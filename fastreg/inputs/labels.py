@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg.inputs.keys import Key, number_rows
+from fastreg.inputs.keys import Key, find_groups, spread_over_rows
 
 Kind = Literal["group", "row", "response", "dim"]
 
@@ -63,8 +63,8 @@ class Labels:
             raise ValueError(f"this selection has spread the {self.kind}s over several axes")
         return axes[0] if axes else None
 
-    def locate(self, keys: list[Key]) -> np.ndarray:
-        """The position in the table of each row of new labels, or -1."""
+    def locate(self, keys: list[Key], numbering: np.ndarray | None = None) -> np.ndarray:
+        """The position in the table of each row of new labels, or -1; or `numbering` at those."""
         if len(keys) != len(self.keys):
             names = ", ".join(key.name for key in self.keys)
             raise ValueError(
@@ -72,9 +72,18 @@ class Labels:
             )
         pairs = zip(keys, self.keys, strict=True)
         keys = [_as_dates(new) if old.values.dtype.kind == "M" else new for new, old in pairs]
-        numbers, distinct = number_rows(keys)
-        wanted = zip(*(key.plain() for key in distinct), strict=True)
-        return np.array([self._positions.get(labels, -1) for labels in wanted], np.int64)[numbers]
+        groups, by_label, distinct = find_groups(keys)
+        found = np.empty_like(by_label)
+        found[by_label] = self._find(distinct)
+        return spread_over_rows(groups, found if numbering is None else numbering[found])
+
+    def _find(self, keys: list[Key]) -> np.ndarray:
+        """Positions in the table, or -1."""
+        pairs = [(new.values, old.values) for new, old in zip(keys, self.keys, strict=True)]
+        if all(a.dtype == b.dtype != object and np.array_equal(a, b) for a, b in pairs):
+            return np.arange(len(keys[0]))
+        wanted = zip(*(key.plain() for key in keys), strict=True)
+        return np.array([self._positions.get(labels, -1) for labels in wanted], np.int64)
 
     @cached_property
     def _positions(self) -> dict[tuple[Any, ...], int]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from narwhals import Series
+    from narwhals import DataFrame, Series
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 _SERIES_TYPES = ("Series", "ChunkedArray", "Index", "Categorical")
@@ -48,6 +48,28 @@ def is_float32(series: Series[Any]) -> bool:
     import narwhals as nw
 
     return series.dtype == nw.Float32
+
+
+def plain_floats(frame: DataFrame[Any], names: list[Any]) -> set[Any]:
+    """Which of all its columns the library's own `to_numpy` gives as floats, with NaN for nulls."""
+    if frame.implementation.is_polars():
+        kinds = sys.modules["polars"].Float64, sys.modules["polars"].Float32
+    elif frame.implementation.is_pandas():
+        kinds = np.dtypes.Float64DType, np.dtypes.Float32DType
+    else:
+        return set()
+    typed = zip(names, frame.to_native().dtypes, strict=True)
+    return {name for name, dtype in typed if type(dtype) in kinds}
+
+
+def plain_integers(series: Series[Any]) -> np.ndarray | None:
+    """The column in NumPy if it is int64 without nulls, and so loses nothing of its type there."""
+    native, library = series.to_native(), series.implementation
+    if library.is_polars():
+        is_plain = native.dtype == sys.modules["polars"].Int64 and not native.null_count()
+    else:
+        is_plain = library.is_pandas() and isinstance(native.dtype, np.dtypes.Int64DType)
+    return native.to_numpy() if is_plain else None
 
 
 def to_numpy(series: Series[Any]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,9 +14,50 @@ from fastreg.inputs.roles import is_partitioned
 from fastreg.inputs.terms import Predictors
 
 if TYPE_CHECKING:
-    from narwhals import Series
+    from narwhals import DataFrame, Series
 
 Columns: TypeAlias = "Mapping[Any, Series[Any]]"
+
+
+class Selection(Mapping[Any, "Series[Any]"]):
+    """Some columns of an eager frame. Plain floats can skip narwhals, and its cost per column."""
+
+    def __init__(self, frame: DataFrame[Any], names: Mapping[Any, Any], floats: set[Any]) -> None:
+        """`names` maps a call's spelling to the frame's, in which the `floats` are given."""
+        self._frame, self._names, self._floats = frame, names, floats
+        self._series: dict[Any, Series[Any]] = {}
+        self.library: str = frame.implementation.value
+
+    def __getitem__(self, name: Any) -> Series[Any]:
+        if name not in self._series:
+            self._series[name] = self._frame.get_column(self._names[name])
+        return self._series[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def is_float(self, name: Any) -> bool:
+        return self._names[name] in self._floats
+
+    def is_number(self, name: Any) -> bool:
+        return self.is_float(name) or series.is_number(self[name])
+
+    def numbers(self, name: Any, advice: str = "") -> np.ndarray:
+        if self.is_float(name):
+            return self._frame.to_native()[self._names[name]].to_numpy()
+        return numbers(name, self[name], advice)
+
+    def matrix(self, names: Sequence[Any]) -> np.ndarray:
+        """Numeric columns as (names, rows). Only a single one is not copied."""
+        if len(names) == 1:
+            return self.numbers(names[0])[None]
+        own = [self._names[name] for name in names]
+        if self._floats.issuperset(own):
+            return self._frame.to_native()[own].to_numpy().T
+        return np.stack([self.numbers(name) for name in names])
 
 
 class Table:
@@ -46,14 +87,16 @@ class Table:
             self._frame.collect_schema().names() if self._is_lazy else self._frame.columns
         )
 
-    def read_all(self) -> Columns:
+    def read_all(self) -> Selection:
         return self.read(self.names)
 
-    def read(self, names: Iterable[Any]) -> Columns:
+    def read(self, names: Iterable[Any]) -> Selection:
         """These columns. A lazy frame computes no others."""
         # A formula can only spell a name that is not text, as pandas allows, as text.
         names = list(dict.fromkeys(names))
-        known = {str(name): name for name in self.names} | {name: name for name in self.names}
+        known = dict(zip(self.names, self.names, strict=True))
+        if not known.keys() >= set(names):
+            known = {str(name): name for name in self.names} | known
         for name in names:
             if name not in known:
                 texts = [str(other) for other in self.names]
@@ -65,7 +108,8 @@ class Table:
         frame = self._frame.select(names).collect() if self._is_lazy else self._frame
         if self._partitioned is not None:
             return Table("X", self._partitioned[[known[n] for n in names]].compute()).read(names)
-        return {name: frame.get_column(known[name]) for name in names}
+        floats = series.plain_floats(frame, names if self._is_lazy else self.names)
+        return Selection(frame, {name: known[name] for name in names}, floats)
 
 
 def numbers(name: Any, column: Series[Any], advice: str = "") -> np.ndarray:
@@ -79,9 +123,9 @@ def row_count(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
-def plain_predictors(columns: Columns, names: Sequence[Any]) -> Predictors:
+def plain_predictors(columns: Selection, names: Sequence[Any]) -> Predictors:
     """Numeric columns as they lie, with no copy."""
     advice = "; a formula such as 'y ~ x + group' would code it as a factor"
-    blocks = tuple(numbers(name, columns[name], advice)[:, None] for name in names)
+    blocks = tuple(columns.numbers(name, advice)[:, None] for name in names)
     bits = tuple(map(NUMPY.float_bits, blocks))
     return Predictors(blocks or (np.empty((row_count(columns), 0), np.float32),), bits=bits)

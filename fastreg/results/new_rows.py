@@ -6,27 +6,36 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, beside
+from fastreg.core.arrays import Array, Namespace, beside, device_of
 from fastreg.core.seams import State
 from fastreg.inputs import series
-from fastreg.inputs.frames import (
-    Recipe,
-    check_alignment,
-    column_names,
-    response_matrix,
-    responses_of,
-)
+from fastreg.inputs.frames import Recipe, check_alignment, column_names, responses_of
 from fastreg.inputs.keys import as_keys
 from fastreg.inputs.labels import Kind
 from fastreg.inputs.libraries import Library, library_of, without_mask
 from fastreg.inputs.tables import Table
+from fastreg.inputs.terms import Predictors
 
 if TYPE_CHECKING:
     from fastreg.results.fit import Fit
 
 
+class Paired(NamedTuple):
+    """Values per fit, whose last batch axis lines up with new rows."""
+
+    values: dict[str, Array]
+    axes: int  # of the batch
+    owner: np.ndarray | None = None  # each row's place along that axis, if it is not the row's own
+
+    def copied_to_rows(self, xp: Namespace) -> Paired:
+        if self.owner is None:
+            return self
+        owner, axis = beside(xp, self.owner, self.values["failed"]), self.axes - 1
+        return Paired({n: xp.take(a, owner, axis=axis) for n, a in self.values.items()}, self.axes)
+
+
 class NewRows(NamedTuple):
-    X: Any
+    X: Any  # once read from a frame, `Predictors` if they lie in several columns
     y: Any = None
     by: Any = None
     levels: np.ndarray | None = None  # as in `Predictors`
@@ -55,18 +64,21 @@ class NewRows(NamedTuple):
         columns = Table("X", X).read(wanted)
         if response is not None:
             chosen = fit._about.labels_of("response") if y is None else None
-            y = response_matrix(response.apply(columns), has_axis=chosen is not None)
-            if chosen is not None:
-                y = y[chosen.index.reshape(() if _axis(fit, "response") is None else -1)]
-        predictors = source.predictors.apply(columns)
-        X = predictors.dense()[:, 0] if fit._about.one_predictor else predictors.dense()
+            shape = () if _axis(fit, "response") is None else -1
+            y = response.responses(columns)[0 if chosen is None else chosen.index.reshape(shape)]
+        X = predictors = source.predictors.apply(columns)
+        if len(predictors.blocks) == 1:
+            X = predictors.dense()[:, 0] if fit._about.one_predictor else predictors.dense()
         return NewRows(X, y, [columns[key] for key in keys] if keys else by, predictors.levels)
 
     def arrays(self, fit: Fit, library: Library) -> dict[str, Array]:
-        """`x` as (..., q, k), and any `y` as (..., q)."""
+        """Any `y` as (..., q), and `x` as (..., q, k): that, or its first columns and then "x.1"
+        and so on."""
         xp, predictors = library.xp, fit._fields["origin"].shape[-1]
         new = {}
-        for name, value in (("X", self.X), ("y", self.y)):
+        first, *others = self.X.blocks if isinstance(self.X, Predictors) else [self.X]
+        given = {"X": first, **{f"X.{i + 1}": block for i, block in enumerate(others)}, "y": self.y}
+        for name, value in given.items():
             if value is not None:
                 array = without_mask(library.numbers(name, value))
                 new[name.lower()] = xp.astype(array, xp.int8) if array.dtype == xp.bool else array
@@ -84,7 +96,7 @@ class NewRows(NamedTuple):
         elif fit._about.one_predictor or (new["x"].ndim == 1 and predictors == 1):
             new["x"] = new["x"][..., None] if new["x"].ndim else new["x"][None, None]
         shape = tuple(new["x"].shape)
-        if len(shape) < 2 or shape[-1] != predictors:
+        if len(shape) < 2 or shape[-1] + len(others) != predictors:
             hint = "; for one new row pass X[None]" if shape == (predictors,) else ""
             raise ValueError(f"X must have shape (..., q, {predictors}), not {shape}{hint}")
         if "y" in new and tuple(new["y"].shape[-1:]) != shape[-2:-1]:
@@ -93,11 +105,8 @@ class NewRows(NamedTuple):
             )
         return new
 
-    def pair(self, fit: Fit, per_fit: State, x: Array) -> tuple[dict[str, Array], int]:
-        """`per_fit` with the new rows as its last batch axis, and how many batch axes that makes.
-
-        The entry "failed" also marks the rows whose key has no fit.
-        """
+    def pair(self, fit: Fit, per_fit: State, x: Array) -> Paired:
+        """The entry "failed" of `per_fit` also comes to mark the rows whose key has no fit."""
         xp, axes, rows = fit._xp, len(fit.shape), x.shape[-2]
         groups, group_axis, row_axis = (
             fit._about.labels_of("group"),
@@ -112,7 +121,8 @@ class NewRows(NamedTuple):
                     "these fits are grouped, so pass by= with each new row's key; "
                     "or, for every group's prediction at the same rows, pass them as (1, q, k)"
                 )
-            return {n: a[(*[slice(None)] * axes, None, ...)] for n, a in per_fit.items()}, axes + 1
+            spread = (*[slice(None)] * axes, None, ...)
+            return Paired({name: a[spread] for name, a in per_fit.items()}, axes + 1)
         if row_axis is not None and fit.shape[row_axis] != rows:
             raise ValueError(
                 f"row i is predicted by window i, so X needs {fit.shape[row_axis]:,} rows, not "
@@ -124,22 +134,21 @@ class NewRows(NamedTuple):
             per_fit, axis, axes = {n: a[None, ...] for n, a in per_fit.items()}, 0, axes + 1
         paired = {name: xp.moveaxis(a, axis, axes - 1) for name, a in per_fit.items()}
         if self.by is None or groups is None:
-            return paired, axes
-        wanted, held = groups.locate(as_keys(self.by)), groups.index.ravel()
-        if len(wanted) != rows:
-            raise ValueError(f"by has {len(wanted):,} values, but X has {rows:,} rows")
-        unknown = wanted != held if row_axis is not None else None
-        if unknown is None:
-            place = np.full(len(groups.keys[0]) + 1, -1)
-            place[held] = np.arange(len(held))
-            unknown, chosen = place[wanted] < 0, beside(xp, np.maximum(place[wanted], 0), fit.coef)
-            if not len(held):  # no fit at all: give the rows one to point at
-                paired = {
-                    n: xp.zeros_like(xp.any(a, axis=axes - 1, keepdims=True), dtype=a.dtype)
-                    for n, a in paired.items()
-                }
-            paired = {name: xp.take(a, chosen, axis=axes - 1) for name, a in paired.items()}
-        return paired | {"failed": paired["failed"] | beside(xp, unknown, fit.coef)}, axes
+            return Paired(paired, axes)
+        keys, held = as_keys(self.by), groups.index.ravel()
+        if len(keys[0]) != rows:
+            raise ValueError(f"by has {len(keys[0]):,} values, but X has {rows:,} rows")
+        if row_axis is not None:
+            unknown = beside(xp, groups.locate(keys) != held, fit.coef)
+            return Paired(paired | {"failed": paired["failed"] | unknown}, axes)
+
+        for name, a in paired.items():  # one more fit, a failed one, for the unknown keys
+            shape = (*a.shape[: axes - 1], 1, *a.shape[axes:])
+            spare = xp.full(shape, name == "failed", dtype=a.dtype, device=device_of(a))
+            paired[name] = xp.concat([a, spare], axis=axes - 1)
+        place = np.full(len(groups.keys[0]) + 1, len(held))
+        place[held] = np.arange(len(held))
+        return Paired(paired, axes, groups.locate(keys, place))
 
 
 def column_beside(X: Any, name: str, value: Any) -> Any:

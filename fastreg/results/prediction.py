@@ -14,6 +14,7 @@ from fastreg.core.arrays import (
     Namespace,
     beside,
     float_type,
+    join,
     matvec,
     nonnegative,
     on_device_of,
@@ -22,6 +23,7 @@ from fastreg.core.arrays import (
 from fastreg.core.design import Design
 from fastreg.core.seams import State, Step
 from fastreg.core.triangle import unpack_lower, unpack_symmetric
+from fastreg.engines.lookup import apply_by_owner
 from fastreg.inputs.libraries import library_of
 from fastreg.results import tails
 from fastreg.results.new_rows import NewRows
@@ -69,6 +71,21 @@ class _Limits(_Predict):
         return {"value": tails.around(xp, centre, state["unit"] * xp.sqrt(variance))}
 
 
+@dataclass(frozen=True)
+class _Joined(Step):
+    """A step whose "x" goes on in "x.1" and so on, as the columns of a frame are not copied."""
+
+    step: Step
+    blocks: int
+
+    def __post_init__(self) -> None:
+        vars(self).update(whole_fit=self.step.whole_fit)
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        x = join(xp, [state["x"], *(state[f"x.{i}"] for i in range(1, self.blocks))])
+        return self.step.finish(xp, sums, {**state, "x": x})
+
+
 def predict(fit: LinearPredictor, new: NewRows, *, residuals: bool = False) -> Array:
     with on_device_of(fit.status):
         per_fit = {"origin": fit._fields["origin"], "local": fit._local}
@@ -94,7 +111,9 @@ def over_rows(
     library = library_of({"the fit": fit.coef, "X": new.X, "y": new.y})
     xp, rows = library.xp, new.arrays(fit, library) | dict(per_row or {})
     absent = {"absent": fit._fields["absent"]} if "absent" in fit._fields else {}
-    paired, axes = new.pair(fit, {**per_fit, **absent, "failed": ~fit._has_estimates}, rows["x"])
+    pairs = new.pair(fit, {**per_fit, **absent, "failed": ~fit._has_estimates}, rows["x"])
+    looks_up = xp is np and not (absent or step.whole_fit)
+    paired, axes, owner = pairs if looks_up else pairs.copied_to_rows(fit._xp)
     if absent:
         paired["failed"] = paired["failed"] | _lacks_level(
             fit._xp, paired.pop("absent"), new.levels
@@ -105,19 +124,26 @@ def over_rows(
         if fit._xp is np:
             paired = {n: xp.asarray(np.array(a), device=library.device) for n, a in paired.items()}
 
-    given = {name: (array, axes) for name, array in paired.items()}
-    given |= {name: (array, array.ndim - (name == "x")) for name, array in rows.items()}
+    blocks = [name for name in rows if name.partition(".")[0] == "x"]
+    step = _Joined(step, len(blocks)) if len(blocks) > 1 else step
+    leading = dict.fromkeys(paired, axes) | {n: a.ndim - (n in blocks) for n, a in rows.items()}
+    shapes = {name: tuple(a.shape[: leading[name]]) for name, a in (paired | rows).items()}
+    if owner is not None:
+        shapes |= {name: (*shapes[name][:-1], len(owner)) for name in paired}
     try:
-        shape = np.broadcast_shapes(*(tuple(a.shape[:leading]) for a, leading in given.values()))
+        shape = np.broadcast_shapes(*shapes.values())
     except ValueError:
-        shapes = " and ".join(str(tuple(array.shape)) for array in rows.values())
+        listed = " and ".join(dict.fromkeys(str(tuple(array.shape)) for array in rows.values()))
         raise ValueError(
-            f"new data of shape {shapes} do not broadcast against fits of shape {fit.shape}"
+            f"new data of shape {listed} do not broadcast against fits of shape {fit.shape}"
         ) from None
-    aligned = {
-        name: a[(*[None] * (len(shape) - leading), ...)] for name, (a, leading) in given.items()
-    }
-    return engines.apply(xp, step, aligned, shape, bits)
+    paired, rows = (
+        {name: a[(*[None] * (len(shape) - leading[name]), ...)] for name, a in arrays.items()}
+        for arrays in (paired, rows)
+    )
+    if owner is not None:
+        return apply_by_owner(step, rows, paired, owner, shape, bits)
+    return engines.apply(xp, step, paired | rows, shape, bits)
 
 
 def _lacks_level(xp: Namespace, absent: Array, levels: Any) -> Array:
