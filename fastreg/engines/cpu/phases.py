@@ -30,6 +30,9 @@ class Phases:
         latest = max(self._of.values(), default=0)
         self.last = latest + latest % 2
         self._uses = [(arg, at) for s, at in self._of.items() if at for arg in s.args]
+        used = {arg for s in self._of if s not in at_hand for arg in s.args}.union(outputs)
+        self.steady = [s for s in schedule(outputs) if s.args and s in used and s not in self._of]
+        """What the rows need that is the same for all of them, and takes work."""
 
     def of(self, symbol: Symbol) -> int:
         return self._of.get(symbol, 0)

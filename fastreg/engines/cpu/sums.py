@@ -16,7 +16,7 @@ from fastreg.engines.cpu.printer import Printer
 from fastreg.engines.cpu.rows import Invariants, Row, TileRows
 from fastreg.engines.cpu.scratch import Scratch, as_number, from_number
 from fastreg.engines.cpu.sorting import Ranking
-from fastreg.engines.symbols import Graph
+from fastreg.engines.symbols import Graph, Symbol
 from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add
 
 _BUFFER_BYTES = 16 << 10
@@ -31,6 +31,7 @@ class Summation:
         self._machine, self._scratch, self._trace = machine, scratch, trace
         self._first = scratch.starts[SUMS]
         self._ranking = Ranking(scratch, trace.median) if trace.median else None
+        self._steady: dict[Symbol, str] = {}
         self._functions: dict[tuple[_Pattern, tuple[int, ...]], tuple[str, str]] = {}
 
         products = trace.products
@@ -63,6 +64,9 @@ class Summation:
         self._scratch.registers = {s: self._scratch.reserve(1) for s in self._trace.carried}
         for slot in self._scratch.registers.values():
             p.store(p.number(0.0), slot)
+        # LLVM would not hoist these: the buffer's stores might, for all it knows, hit their inputs.
+        steady = self._phases.steady
+        self._steady = dict(zip(steady, Row(p, self._scratch, {})(steady), strict=True))
         with p.loop(0, rows.length, self._block) as block:
             count = p.pick("min", p(f"sub i64 {rows.length}, {block.at}"), self._block)
             # Every pass prefetches its share, so that memory is busy while the arithmetic runs.
@@ -91,6 +95,7 @@ class Summation:
 
     def _run_phase(self, p: Printer, phase: int, index: str, read: Callable[[str], Row]) -> Row:
         row = Row(p, self._scratch, {}) if phase else read(index)
+        row.known |= self._steady
         buffer = p.offset("%scratch", p.multiply(index, len(self._buffered)), p.vector)
         for symbol in self._handed[phase]:
             value = p.load(self._buffer + self._buffered[symbol], buffer)
