@@ -3,6 +3,7 @@
 from typing import Final
 
 from fastreg.core.arrays import Array, Namespace
+from fastreg.core.wide import Wide
 
 IN_ORDER: Final = "in order"
 """`Step.whole_fit` for a step whose rows meet only through `carried`. Such a step is fused."""
@@ -24,6 +25,8 @@ def carried(xp: Namespace, values: Array, keeps: Array | None = None) -> Array:
 
 def last_used(xp: Namespace, values: Array, used: Array) -> Array:
     """The values of the last earlier row that was used, or zeros."""
+    if isinstance(values, Wide):
+        return values.each(lambda half: last_used(xp, half, used))
     return carried(xp, xp.where(used, values, 0.0), ~used)
 
 

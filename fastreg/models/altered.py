@@ -34,7 +34,7 @@ class Altered(Step):
         return self.step.finish(xp, sums, self._anchored(xp, state))
 
     def _anchored(self, xp: Namespace, state: State) -> State:
-        if type(self.step).anchor is Step.anchor or "anchor" not in state:
+        if "anchor" not in state or state["anchor"].shape[-1] == 0:
             return state
         row = state["anchor"][..., None, :]
         anchor = join(xp, self.alter(xp, row[..., :-1], row[..., -1:], state))[..., 0, :]

@@ -78,6 +78,7 @@ class WideSolve(Step):
         solution = solve(xp, design, factored, gram[..., -1, :])
         solved = Solved(origin, factored.factor, solution.local, xp.sqrt(solution.rss), nobs, scale)
         fields = solved.to_state(xp) | {"wide.ess": solution.ess, "wide.size": solution.size}
+        fields["wide.floor"] = solved.floor(xp, self.model, gram)
         if self.for_sharing:
             fields["norms"] = factored.norms / column_scale(xp, design, scale)
         if not design.intercept:

@@ -16,8 +16,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, float_type, indicator, join, matvec, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
 from fastreg.core.least_squares import factorise, kept_columns, solve
+from fastreg.core.recurrence import IN_ORDER, carried
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import Status, has_estimates
 from fastreg.core.triangle import pack, unpack_symmetric
@@ -26,10 +27,12 @@ from fastreg.models.altered import Masked, withdrawn, wrapped
 from fastreg.models.linear import LinearModel
 from fastreg.models.ols import Solve, ols_plan
 from fastreg.models.solved import Solved
-from fastreg.models.whitening import SerialModel, Whitened, shifted
+from fastreg.models.whitening import SerialModel, Whitened
 
 _MAX_RHO = 0.9999
 _MAX_TURNS = 1000
+_MAX_LEAP = 0.05  # a longer one might pass over the value that plain turns would settle at
+_PAIR_MOMENTS = ("starts", "changes", "levels", "cross")
 
 
 @lru_cache(maxsize=256)
@@ -40,9 +43,9 @@ def prais_plan(model: LinearModel, predictors: int) -> Plan:
     plain, harder = wrapped(ols.stages[0], Whitened), wrapped(ols.stages[1], _unaliased)
     survey, wide_solve = harder.steps[:2]
     stages = (
-        Stage((_Pairs(serial), _WhitenPairs(), _Begin(serial))),
-        Stage((_WhitenPairs(), _Turn(serial, "turning")), "turning", _MAX_TURNS),
-        Stage((_WhitenRows(serial), _Turn(serial, "turning.rows")), "turning.rows", _MAX_TURNS),
+        Stage((_Pairs(serial),)),
+        Stage((_Turn(serial, "turning"),), "turning", _MAX_TURNS),
+        Stage((_RowTurn(serial, "turning.rows"),), "turning.rows", _MAX_TURNS),
         Stage((_Conclude(serial), *plain.steps[1:], _BeginWide())),
         Stage((survey, wide_solve, _WideTurn(serial)), "turning.wide", _MAX_TURNS),
         harder,
@@ -58,9 +61,12 @@ def _unaliased(step: Step) -> Step:
 
 @dataclass(frozen=True)
 class _Pairs(Solve):
-    """Sum the moments of [z - p, p] over adjacent rows, and those of rows that begin a run."""
+    """Sum the moments of z - p and p over adjacent rows, and those of rows that begin a run.
 
-    whole_fit = True
+    Then choose each fit's way, by how it fares at rho = 0.
+    """
+
+    whole_fit = IN_ORDER
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         seen = self.model.observe(xp, data)
@@ -68,12 +74,17 @@ class _Pairs(Solve):
         columns = join(xp, [seen.one(xp), local.x, local.y])
         if "weights" in data:
             columns = columns * xp.sqrt(seen.weight)
-        previous, follows = shifted(xp, columns), seen.used & shifted(xp, seen.used)
-        pairs = xp.where(follows, join(xp, [columns - previous, previous]), 0.0)
-        starts = xp.where(follows, 0.0, columns)
+        previous = seen.masked(xp, carried(xp, columns))
+        follows = previous[..., :1] > 0.0
+        starts, changes = (
+            xp.where(follows, 0.0, columns),
+            xp.where(follows, columns - previous, 0.0),
+        )
         terms: dict[str, Array | Products] = {
-            "pairs": Products(pairs, pairs, symmetric=True),
             "starts": Products(starts, starts, symmetric=True),
+            "changes": Products(changes, changes, symmetric=True),
+            "levels": Products(previous, previous, symmetric=True),
+            "cross": Products(previous, changes),
             "links": indicator(xp, follows, columns),
         }
         if not self.model.design.intercept:
@@ -81,44 +92,66 @@ class _Pairs(Solve):
         return terms | self.model.tallies(xp, seen)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        packed = {name: pack(xp, sums[name]) for name in ("pairs", "starts")}
-        kept = {**sums, **packed, "anchor": state["anchor"]}
-        rho = xp.zeros_like(sums["pairs"][..., 0, 0])
-        return {f"serial.{name}": value for name, value in kept.items()} | {"serial.rho": rho}
+        sums = {**sums, "cross": sums["cross"] + sums["cross"].mT}
+        gram, links = sum(sums[name] for name in _PAIR_MOMENTS), sums["links"][..., 0]
+        ols = super().finish(xp, {**sums, "gram": gram}, state)
+        turning = has_estimates(ols["status"]) & ~ols["widen"] & (links > 0.0)
+        kept = {**sums, **{name: pack(xp, sums[name]) for name in _PAIR_MOMENTS}}
+        kept |= {"gram": pack(xp, gram), "jacobian": sums["log_weight"], "anchor": state["anchor"]}
+        kept |= dict.fromkeys(("rho", "step", "pull"), xp.zeros_like(links))
+        kept["hard"] = ols["widen"]
+        flags = {"turning": turning, "turning.rows": turning & (links < ols["nobs"] - 1.0)}
+        return {f"serial.{name}": value for name, value in kept.items()} | flags
 
 
 @dataclass(frozen=True)
-class _WhitenPairs(Step):
-    """The whitened moments, from those of pairs, which treat a gap as a fresh start.
-
-    In terms of z - p, little cancels as rho nears one.
-    """
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        pairs, starts = (unpack_symmetric(xp, state[f"serial.{n}"]) for n in ("pairs", "starts"))
-        size, rho = starts.shape[-1], state["serial.rho"][..., None, None]
-        changes, cross = pairs[..., :size, :size], pairs[..., size:, :size]
-        levels = cross + cross.mT + pairs[..., size:, size:] * (1.0 - rho)
-        gram = starts + (changes * (1.0 / (1.0 - rho)) + levels) * (1.0 / (1.0 + rho))
-        spent = state["serial.links"] * xp.log((1.0 - rho) * (1.0 + rho))[..., 0]
-        jacobian = state["serial.log_weight"] - spent
-        return {"serial.gram": pack(xp, gram), "serial.jacobian": jacobian}
-
-
-@dataclass(frozen=True)
-class _WhitenRows(Step):
-    """The whitened moments, exactly."""
+class _Turn(Step):
+    """Solve on the whitened moments, and take rho from the residuals."""
 
     model: LinearModel
+    flag: str
 
-    whole_fit = True
+    def whitened(self, xp: Namespace, sums: State, state: State) -> tuple[Array, Array]:
+        """The packed moments, and the sum of the logarithms of the rows' precisions.
+
+        Pairs treat a gap as a fresh start. In terms of z - p, little cancels as rho nears one.
+        """
+        starts, changes, levels, cross = (state[f"serial.{name}"] for name in _PAIR_MOMENTS)
+        rho = state["serial.rho"][..., None]
+        below, above = 1.0 - rho, 1.0 + rho
+        gram = starts + (changes * (1.0 / below) + cross + levels * below) * (1.0 / above)
+        return gram, state["serial.log_weight"] - state["serial.links"] * xp.log(below * above)
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        packed, jacobian = self.whitened(xp, sums, state)
+        design, gram = self.model.design, unpack_symmetric(xp, packed)
+        origin = Solve(self.model).origin(xp, {"anchor": state["serial.anchor"]})[..., :-1]
+        factored = factorise(xp, design, self.model.precision, gram[..., :-1, :-1], origin)
+        local = solve(xp, design, factored, gram[..., -1, :]).local
+        residual, first = join(xp, [-local, xp.ones_like(jacobian)]), int(not design.intercept)
+
+        def of_residuals(name: str) -> Array:
+            moments = unpack_symmetric(xp, state[f"serial.{name}"])[..., first:, first:]
+            return xp.sum(matvec(moments, residual) * residual, axis=-1)
+
+        earlier = of_residuals("levels")
+        slope = xp.where(earlier > 0.0, 1.0 + 0.5 * of_residuals("cross") / earlier, 0.0)
+        fields = _moved(xp, self.model, state, slope, self.flag)
+        return fields | {"serial.gram": packed, "serial.jacobian": jacobian}
+
+
+@dataclass(frozen=True)
+class _RowTurn(_Turn):
+    """A turn that whitens the rows themselves, which is exact across gaps."""
+
+    whole_fit = IN_ORDER
 
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         own = {"anchor": state["serial.anchor"], "serial.rho": state["serial.rho"]}
         return Whitened(Solve(self.model)).row(xp, data, own)
 
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        return {"serial.gram": pack(xp, sums["gram"]), "serial.jacobian": sums["log_weight"]}
+    def whitened(self, xp: Namespace, sums: State, state: State) -> tuple[Array, Array]:
+        return pack(xp, sums["gram"]), sums["log_weight"]
 
 
 @dataclass(frozen=True)
@@ -136,37 +169,6 @@ class _Conclude(Step):
         if not self.model.design.intercept:
             sums["variation"] = state["serial.variation"]
         return Solve(self.model).finish(xp, sums, {"anchor": state["serial.anchor"]})
-
-
-@dataclass(frozen=True)
-class _Begin(_Conclude):
-    """Choose each fit's way, by how it fares at rho = 0."""
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        ols, links = super().finish(xp, sums, state), state["serial.links"][..., 0]
-        turning = has_estimates(ols["status"]) & ~ols["widen"] & (links > 0.0)
-        has_gaps = links < ols["nobs"] - 1.0
-        return {"serial.hard": ols["widen"], "turning": turning, "turning.rows": turning & has_gaps}
-
-
-@dataclass(frozen=True)
-class _Turn(Step):
-    """Solve on the whitened moments, and take rho from the residuals."""
-
-    model: LinearModel
-    flag: str
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        design, gram = self.model.design, unpack_symmetric(xp, state["serial.gram"])
-        origin = Solve(self.model).origin(xp, {"anchor": state["serial.anchor"]})[..., :-1]
-        factored = factorise(xp, design, self.model.precision, gram[..., :-1, :-1], origin)
-        weights = _residual_weights(xp, solve(xp, design, factored, gram[..., -1, :]).local)
-        first, size = int(not design.intercept), gram.shape[-1]
-        products = matvec(unpack_symmetric(xp, state["serial.pairs"])[..., size + first :], weights)
-        change = xp.sum(products[..., first:size] * weights, axis=-1)
-        earlier = xp.sum(products[..., size + first :] * weights, axis=-1)
-        slope = xp.where(earlier > 0.0, 1.0 + change / earlier, 0.0)
-        return _moved(xp, self.model, state, slope, self.flag)
 
 
 @dataclass(frozen=True)
@@ -188,31 +190,22 @@ class _WideTurn(Step):
 
     model: LinearModel
 
-    whole_fit = True
+    whole_fit = IN_ORDER
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
         xp, solved = WideNamespace(xp), Solved.recall(xp, state, wide=True)
         seen = self.model.observe(xp, data)
-        root = xp.sqrt(seen.weight)
-        residual = rounded(solved.rows(xp, self.model, seen)[2]) * root
-        previous = xp.where(seen.used, shifted(xp, residual), 0.0)
-        slopes = rounded(solved.local)[..., int(self.model.design.intercept) :]
-        parts = _residual_weights(xp, slopes) * solved.scale
-        size = xp.abs(seen.masked(xp, seen.values(xp))) @ xp.abs(parts)[..., None] * root
+        residual = rounded(solved.rows(xp, self.model, seen)[2]) * xp.sqrt(seen.weight)
+        previous = seen.masked(xp, carried(xp, residual))
         whitened = self.model.observe(xp, Whitened.rows(data, state))
-        return self.model.tallies(xp, whitened) | {
-            "lagged": previous * residual,
-            "earlier": previous * previous,
-            "squares": residual * residual,
-            "size": size * size,
-        }
+        terms = {"lagged": previous * residual, "earlier": previous * previous}
+        return terms | self.model.tallies(xp, whitened)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        precision, first = self.model.precision, int(self.model.design.intercept)
-        noise = float(xp.finfo(float_type(xp, precision.result)).eps)
-        exact = sums["squares"][..., 0] <= noise**2 * sums["size"][..., 0]
+        solved = Solved.recall(xp, state, wide=True)
+        exact = (state["serial.rho"] == 0.0) & (solved.residual_norm <= state["wide.floor"])
         slope = xp.where(exact, 0.0, sums["lagged"][..., 0] / nonzero(xp, sums["earlier"][..., 0]))
-        kept = kept_columns(xp, Solved.recall(xp, state, wide=True).factor.high)[..., first:]
+        kept = kept_columns(xp, solved.factor.high)[..., int(self.model.design.intercept) :]
         fields = _moved(xp, self.model, state, slope, "turning.wide")
         fields["log_weight"] = sums["log_weight"][..., 0]
         return fields | {"serial.exact": exact, "selected": kept}
@@ -235,14 +228,19 @@ class _Report(Step):
 def _moved(
     xp: Namespace, model: LinearModel, state: State, slope: Array, flag: str
 ) -> dict[str, Array]:
-    """A turn that would move rho too little leaves it, so that it is the one that was solved at."""
-    rho = xp.where(slope > _MAX_RHO, _MAX_RHO, xp.where(slope < -_MAX_RHO, -_MAX_RHO, slope))
-    precision = model.precision
+    """Move rho to the slope, or along the secant to where the slopes are heading.
+
+    A turn that would move it too little leaves it, so that it is the one that was solved at.
+    """
+    rho, precision = state["serial.rho"], model.precision
+    pull = _bounded(xp, slope) - rho
+    gain = state["serial.step"] / (state["serial.pull"] - pull)
+    leaps = (gain > 0.5) & (xp.abs(gain * pull) < _MAX_LEAP)
     tolerance = 1e-4 if precision.work == 32 else 1e-15 * precision.max_amplification
-    moves = xp.abs(rho - state["serial.rho"]) > tolerance
-    return {"serial.rho": xp.where(moves, rho, state["serial.rho"]), flag: moves}
+    moves = xp.abs(pull) > tolerance
+    moved = xp.where(moves, _bounded(xp, xp.where(leaps, rho + gain * pull, slope)), rho)
+    return {"serial.rho": moved, "serial.step": moved - rho, "serial.pull": pull, flag: moves}
 
 
-def _residual_weights(xp: Namespace, coefficients: Array) -> Array:
-    """What combines the columns and y into the residual."""
-    return join(xp, [-coefficients, xp.sum(coefficients[..., :0], axis=-1)[..., None] + 1.0])
+def _bounded(xp: Namespace, rho: Array) -> Array:
+    return xp.where(rho > _MAX_RHO, _MAX_RHO, xp.where(rho < -_MAX_RHO, -_MAX_RHO, rho))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace
+from fastreg.core.least_squares import moment_noise, residual_floor
 from fastreg.core.seams import State
 from fastreg.core.triangle import pack, unpack_lower
 from fastreg.core.wide import from_pairs, to_pairs
@@ -35,6 +36,11 @@ class Solved(NamedTuple):
         stored = cls(*(state[f"wide.{name}"] for name in cls._fields))
         factor, local = from_pairs(xp, stored.factor), from_pairs(xp, stored.local)
         return stored._replace(factor=factor, local=local)
+
+    def floor(self, xp: Namespace, model: LinearModel, gram: Array) -> Array:
+        """The length of the residuals that storing x and y may cause, given their moments."""
+        noise = moment_noise(xp, model.design, model.precision, gram, self.origin)
+        return residual_floor(xp, model.design, noise, self.local)
 
     def rows(
         self, xp: Namespace, model: LinearModel, seen: Observations

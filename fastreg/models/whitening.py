@@ -12,9 +12,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, indicator
+from fastreg.core.arrays import Array, Namespace
+from fastreg.core.recurrence import IN_ORDER, carried, last_used
 from fastreg.core.seams import Data, Products, State, Step
-from fastreg.core.wide import Wide
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
 
@@ -22,13 +22,12 @@ from fastreg.models.observations import Observations
 class _WhitenedRows(Observations):
     """They are whitened once measured, so that a distant origin costs no digits."""
 
-    previous: Array  # the position of p
     gain: Array  # a / (1 - a)
     precision: Array  # s² / (1 - rho^2d)
 
     def measured(self, xp: Namespace, origin: Array, scale: Array | None = None) -> Observations:
         def whitened(z: Array) -> Array:
-            return self.masked(xp, z + (z - _rows_at(xp, z, self.previous)) * self.gain)
+            return self.masked(xp, z + (z - last_used(xp, z, self.used)) * self.gain)
 
         local = Observations(*self).measured(xp, origin, scale)
         return local._replace(x=whitened(local.x), y=whitened(local.y))
@@ -43,7 +42,7 @@ class SerialModel(LinearModel):
         seen = super().observe(xp, columns, response_gaps=response_gaps)
         if seen.weight is None:
             seen = seen._replace(weight=seen.one(xp))
-        return _whiten(xp, seen, data["rho"]) if "rho" in data else seen
+        return _whiten(xp, seen, data["rho"], self.precision.epsilon) if "rho" in data else seen
 
     def tallies(self, xp: Namespace, seen: Observations) -> dict[str, Array]:
         if isinstance(seen, _WhitenedRows):
@@ -57,7 +56,8 @@ class Whitened(Step):
 
     step: Step
 
-    whole_fit = True
+    def __post_init__(self) -> None:
+        vars(self).update(whole_fit=self.step.whole_fit or IN_ORDER)
 
     @staticmethod
     def rows(data: Data, state: State) -> Data:
@@ -73,33 +73,19 @@ class Whitened(Step):
         return self.step.finish(xp, sums, state)
 
 
-def shifted(xp: Namespace, values: Array) -> Array:
-    """In each row, the row before it; and zeros in the first."""
-    first, others = values[..., : min(1, values.shape[-2]), :], values[..., :-1, :]
-    return xp.concat([xp.zeros_like(first), others], axis=-2)
-
-
-def _whiten(xp: Namespace, seen: Observations, rho: Array) -> _WhitenedRows:
-    unused = xp.astype(~seen.used, xp.int8)
-    used_first = xp.argsort(unused, axis=-2, stable=True)
-    earlier = shifted(xp, xp.cumulative_sum(xp.astype(seen.used, used_first.dtype), axis=-2))
-    follows = seen.used & (earlier > 0)
-    previous = xp.take_along_axis(used_first, xp.where(follows, earlier - 1, 0), axis=-2)
-
-    place = xp.cumulative_sum(xp.ones_like(previous), axis=-2) - 1
-    distance = xp.where(follows, place - previous, 1)
-    link = indicator(xp, follows, rho) * rho ** xp.astype(distance, rho.dtype)
-    weight = xp.where(seen.used, seen.weight, 1.0)
-    a = xp.where(follows, link * xp.sqrt(_rows_at(xp, weight, previous) / weight), 0.0)
-    rest = xp.where(a == 1.0, float(xp.finfo(a.dtype).eps), 1.0 - a)
+def _whiten(xp: Namespace, seen: Observations, rho: Array, epsilon: float) -> _WhitenedRows:
+    earlier = last_used(xp, seen.weight, seen.used)
+    skipped = carried(xp, 1.0 - seen.one(xp), ~seen.used)
+    link = xp.where(seen.used & (earlier > 0.0), rho * _power(xp, rho, skipped), 0.0)
+    a = link * xp.sqrt(earlier / xp.where(seen.used, seen.weight, 1.0))
+    rest = xp.where(a == 1.0, epsilon, 1.0 - a)
 
     precision = seen.weight / ((1.0 - link) * (1.0 + link))
     rows = _WhitenedRows(seen.x, seen.y, precision * rest * rest, seen.used)
-    rows.previous, rows.gain, rows.precision = previous, a / rest, precision
+    rows.gain, rows.precision = a / rest, precision
     return rows
 
 
-def _rows_at(xp: Namespace, values: Array, positions: Array) -> Array:
-    if isinstance(values, Wide):
-        return values.each(lambda half: _rows_at(xp, half, positions))
-    return xp.take_along_axis(*xp.broadcast_arrays(values, positions), axis=-2)
+def _power(xp: Namespace, base: Array, count: Array) -> Array:
+    size = xp.where(count > 0.0, xp.exp(count * xp.log(xp.abs(base))), 1.0)
+    return xp.where((base < 0.0) & (2.0 * xp.floor(0.5 * count) < count), -size, size)
