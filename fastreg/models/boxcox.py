@@ -45,8 +45,10 @@ class _Begin(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
         seen = self.model.observe(xp, data)
-        count = seen.weight if self.model.weight_type == "frequency" else seen.one(xp)
-        return {"count": count, "logs": count * seen.masked(xp, xp.log(seen.y))}
+        logs = xp.log(xp.where(seen.used, seen.y, 1.0))
+        if self.model.weight_type == "frequency":
+            return {"count": seen.weight, "logs": seen.weight * logs}
+        return {"count": seen.one(xp), "logs": logs}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         (low, high), mean = self.bounds, sums["logs"][..., 0] / nonzero(xp, sums["count"][..., 0])
@@ -73,14 +75,14 @@ class _Newton(Step):
         seen = self.model.observe(xp, data)
         x = seen.masked(xp, seen.x - state["origin"][..., None, :])
         columns = self.model.design.columns(xp, x, seen.one(xp))
-        basis = columns @ unpack_lower(xp, state["factor"]).mT
         logs = seen.masked(xp, _logs(xp, seen.y, state))
         z = join(xp, powers(xp, logs, state["search.power"][..., None, None]))
         weighted = seen.weighted(z)
-        return {"effects": Products(weighted, basis), "squares": Products(weighted[..., :2], z)}
+        return {"moments": Products(weighted, columns), "squares": Products(weighted[..., :2], z)}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        effects, squares, power = sums["effects"], sums["squares"], state["search.power"]
+        effects = sums["moments"] @ unpack_lower(xp, state["factor"]).mT
+        squares, power = sums["squares"], state["search.power"]
         left = squares - effects[..., :2, :] @ effects.mT  # of z and its two derivatives
         rss, cross = left[..., 0, 0], left[..., 0, 1]
         # The Jacobian multiplies the RSS by exp(-2λm).
