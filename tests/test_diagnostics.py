@@ -235,6 +235,13 @@ def test_hard_fits_match_exact_refits(kind, engine):
     np.testing.assert_allclose(fr.adequacy(X, y, engine=engine).press, press, rtol=1e-9)
 
 
+def test_float32_keeps_the_digits_of_a_wild_row():
+    X, y = (a.astype(np.float32) for a in hard("wild y"))
+    expected = refits(X.astype(float), y.astype(float))["studentized"]
+    assert expected.max() > 1e7
+    np.testing.assert_allclose(fr.influence(X, y, engine="portable").studentized, expected, 1e-6)
+
+
 @pytest.mark.parametrize("gap", [False, True])
 def test_tests_ignore_exact_changes_of_basis(gap):
     X, y = (np.round(64 * a[0]) for a in gaussian(1, 24, 2))

@@ -8,9 +8,9 @@ from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import unanchored
 from fastreg.api.settings import describe, linear_model
-from fastreg.core.arrays import Array, beside, float_type, on_device_of
+from fastreg.core.arrays import Array, float_type, on_device_of
 from fastreg.core.checks import as_count
-from fastreg.core.seams import Plan, Rows, State
+from fastreg.core.seams import Rows
 from fastreg.engines.by_row import run_by_row
 from fastreg.inputs.keys import spread_over_rows
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
@@ -18,7 +18,6 @@ from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.models.diagnostics.checks import checks_plan
 from fastreg.models.diagnostics.influence import influence_plans
 from fastreg.models.diagnostics.replicates import TIES_PLAN
-from fastreg.models.diagnostics.serial import EARLIER, serial_plan
 from fastreg.results.adequacy import Adequacy
 from fastreg.results.by_row import ROW, RowIndex
 from fastreg.results.influence import Influence
@@ -39,7 +38,9 @@ def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
     problem = prepare(X, y, parse_options("influence", options, (*_WITHOUT, "time")))
     xp, layout, model = problem.library.xp, problem.layout, linear_model(problem)
     by_fit, by_row = influence_plans(model, problem.rows.widths["x"])
-    fields, carried = _solve(problem, by_fit)
+    fields = run_by_fit(problem, by_fit)
+    refuse_bad_values(problem, fields["status"])
+    carried = {name: fields.pop(name) for name in by_fit.results if name.startswith("fit.")}
     fields |= unanchored(problem, model, fields)
 
     owner = None
@@ -75,24 +76,11 @@ def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
     if lags > 1 and lags >= problem.rows.length:
         raise ValueError(f"lags must be less than the {problem.rows.length} rows, not {lags}")
     model, predictors = linear_model(problem), problem.rows.widths["x"]
-    listed = _in_turn(problem)
-    last = listed._replace(rows=Rows({"x": (listed.rows.columns["x"][-1][..., -1:],)}))
+    last = problem._replace(rows=Rows({"x": (problem.rows.columns["x"][-1][..., -1:],)}))
     sieved = run_by_fit(last, TIES_PLAN._replace(precision=model.precision))["tied"]
-    fields, carried = _solve(listed, checks_plan(model, predictors), {"sieved": sieved})
-    fields |= unanchored(problem, model, fields)
-    given = carried | {name: fields[name] for name in ("nobs", "df_resid")}
-    fields |= run_by_fit(_paired(listed), serial_plan(model, predictors, lags), given)
-    return Adequacy(_in_result_type(problem, fields), describe(problem, model))
-
-
-def _solve(
-    problem: Problem, plan: Plan, given: State | None = None
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The plan's results, and apart from them the solution that it carries to the next."""
-    fields = run_by_fit(problem, plan, given)
+    fields = run_by_fit(problem, checks_plan(model, predictors, lags), {"sieved": sieved})
     refuse_bad_values(problem, fields["status"])
-    carried = {name: fields.pop(name) for name in plan.results if name.startswith("fit.")}
-    return fields, carried
+    return Adequacy(fields | unanchored(problem, model, fields), describe(problem, model))
 
 
 def _in_result_type(problem: Problem, fields: dict[str, Array]) -> dict[str, Array]:
@@ -103,29 +91,3 @@ def _in_result_type(problem: Problem, fields: dict[str, Array]) -> dict[str, Arr
             name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
             for name, a in fields.items()
         }
-
-
-def _in_turn(problem: Problem) -> Problem:
-    """The same problem, with each fit's rows next to each other and in time order."""
-    xp, runs = problem.library.xp, problem.layout.runs
-    if runs is None or runs.order is None:
-        return problem
-    with on_device_of(problem.rows.blocks[0]):
-        order = beside(xp, runs.order, problem.rows.blocks[0])
-        columns = {
-            name: tuple(xp.take(block, order, axis=-2) for block in blocks)
-            for name, blocks in problem.rows.columns.items()
-        }
-    layout = problem.layout._replace(runs=runs._replace(order=None))
-    return problem._replace(rows=Rows(columns), layout=layout)
-
-
-def _paired(problem: Problem) -> Problem:
-    """Each row but a fit's first, beside the one before it. Both are views."""
-    columns, layout, count = {}, problem.layout, problem.rows.length
-    for name, blocks in problem.rows.columns.items():
-        columns[name] = tuple(block[..., min(1, count) :, :] for block in blocks)
-        columns[EARLIER + name] = tuple(block[..., : max(count - 1, 0), :] for block in blocks)
-    if layout.runs is not None:
-        layout = layout._replace(runs=layout.runs._replace(length=layout.runs.length - 1))
-    return problem._replace(rows=Rows(columns), layout=layout)

@@ -1,7 +1,7 @@
 """Results per row instead of per fit, on any engine.
 
-Rows and fits trade places. Each row becomes a task whose state is its data, and whose only "row"
-is its fit's entry in a table. Grouped rows so look their fits up, and need no copies of them.
+Rows and fits trade places. Each row becomes a task whose state is its data and its fit's values.
+A grouped row instead has one "row", its fit's entry in a table, so that those need no copies.
 """
 
 from dataclasses import dataclass
@@ -19,16 +19,26 @@ from fastreg.core.seams import Data, Plan, Ranges, Rows, State, Step
 class _Traded(Step):
     step: Step
     blocks: tuple[tuple[str, int], ...]  # how many each column has
-    entries: tuple[tuple[str, int, int], ...]  # where each begins and ends in the table
+    entries: tuple[tuple[str, int, int], ...]  # of the fits: where each begins and ends in a table
 
-    def row(self, xp: Namespace, data: Data, state: State) -> Any:
-        fit = {name: data["table"][..., 0, begin:end] for name, begin, end in self.entries}
-        dtype = data["table"].dtype
+    def terms(self, xp: Namespace, fit: State, state: State) -> Any:
+        dtype = next(iter(fit.values())).dtype
         own = {
             name: join(xp, [xp.astype(state[f"{i}.{name}"], dtype) for i in range(count)])
             for name, count in self.blocks
         }
         return self.step.row(xp, {name: value[..., None, :] for name, value in own.items()}, fit)
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        terms = self.terms(xp, {name: state[name] for name, _, _ in self.entries}, state)
+        return self.step.finish(xp, {name: term[..., 0, :] for name, term in terms.items()}, {})
+
+
+@dataclass(frozen=True)
+class _LookedUp(_Traded):
+    def row(self, xp: Namespace, data: Data, state: State) -> Any:
+        fit = {name: data["table"][..., 0, begin:end] for name, begin, end in self.entries}
+        return self.terms(xp, fit, state)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         return self.step.finish(xp, sums, {})
@@ -45,14 +55,17 @@ def run_by_row(
     blocks = tuple((name, len(parts)) for name, parts in rows.columns.items())
     ends = list(accumulate(value.shape[-1] for value in fits.values()))
     entries = tuple(zip(fits, [0, *ends], ends, strict=False))
+    traded = _Traded if owner is None else _LookedUp
     stages = tuple(
-        stage._replace(steps=tuple(_Traded(step, blocks, entries) for step in stage.steps))
+        stage._replace(steps=tuple(traded(step, blocks, entries) for step in stage.steps))
         for stage in plan.stages
     )
     given = {f"{i}.{name}": b for name, parts in rows.columns.items() for i, b in enumerate(parts)}
-    ranges, ones = None, (1,) * len(rows.batch_shape)
-    if owner is not None:
+    shape = (*rows.batch_shape, rows.length)
+    if owner is None:
+        tasks, given = Rows(spread_over=shape), {**given, **fits}
+    else:
+        ones = (1,) * len(rows.batch_shape)
         ranges = Ranges(owner.reshape(*ones, len(owner)), np.ones((*ones, 1), np.int64))
-    table = join(xp, list(fits.values()))[..., None, :, :]
-    tasks = Rows({"table": (table,)}, ranges, (*rows.batch_shape, rows.length))
+        tasks = Rows({"table": (join(xp, list(fits.values()))[..., None, :, :],)}, ranges, shape)
     return engines.run(xp, plan._replace(stages=stages), tasks, given, **options)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from fastreg.core.arrays import Array, Namespace, join, nonnegative, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
@@ -12,11 +12,10 @@ from fastreg.core.triangle import pack, packed_diagonal, unpack_symmetric
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.diagnostics.auxiliary import explain, f_test, outcome, positive
 from fastreg.models.diagnostics.replicates import before_lack_of_fit, lack_of_fit_stages
+from fastreg.models.diagnostics.serial import Serial
 from fastreg.models.diagnostics.solution import (
-    CARRIED,
     Examine,
     Seen,
-    carry,
     leverage_of,
     positive_share,
     residual_unit,
@@ -33,16 +32,16 @@ from fastreg.models.solved import Solved
 _RESULTS = (
     *("status", "coef", "nobs", "df_resid", "press", "vif", "gram", "inverse_gram"),
     *("breusch_pagan", "jarque_bera", "shape", "reset", "lack_of_fit"),
-    *(f"fit.{name}" for name in CARRIED),
+    *("durbin_watson", "breusch_godfrey"),
 )
 
 
 @lru_cache(maxsize=64)
-def checks_plan(model: LinearModel, predictors: int) -> Plan:
+def checks_plan(model: LinearModel, predictors: int, lags: int) -> Plan:
     """It is given the result of `TIES_PLAN`, as "sieved"."""
-    stages = solve_then(model, Checks)
-    width = model.design.size(predictors) + 1
-    return Plan((*stages, *lack_of_fit_stages(model)), _RESULTS, model.precision, width).unrounded()
+    stages = solve_then(model, Checks, partial(Serial, lags=lags))
+    width = model.design.size(predictors) + lags
+    return Plan((*stages, *lack_of_fit_stages(model)), _RESULTS, model.precision, width)
 
 
 @dataclass(frozen=True)
@@ -130,8 +129,7 @@ class Checks(Examine):
             tight = (sums["tight"] + tight_rows(xp, left[..., None]))[..., 0] > 0.0
             lossy = gain.inflation + inflation > model.precision.max_amplification / 10
             fields |= widen_where((tight | lossy) & (norm > 0.0), state)
-        rss = rss * solved.residual_norm[..., None] * solved.residual_norm[..., None]
-        return fields | self._design(xp, solved, state) | carry(xp, model, solved, state, rss)
+        return fields | self._design(xp, solved, state)
 
     def _breusch_pagan(
         self, xp: Namespace, sums: State, nobs: Array, rank: Array

@@ -7,19 +7,18 @@ further subtraction: the odds h / (1 - h), and the surprise e / √((1 - h) RSS�
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from fastreg.core.arrays import Array, Namespace, squared_norm
+from fastreg.core.arrays import Array, Namespace, join, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
-from fastreg.core.wide import WideNamespace, rounded
+from fastreg.core.status import has_estimates
+from fastreg.core.triangle import pack, unpack_lower
+from fastreg.core.wide import WideNamespace, from_pieces, rounded, to_pieces, widen
 from fastreg.models.diagnostics.solution import (
-    CARRIED,
-    Carried,
     Examine,
     Seen,
     as_one_row,
-    carry,
     leverage_of,
     positive_share,
     residual_unit,
@@ -32,6 +31,7 @@ from fastreg.models.linear import LinearModel
 from fastreg.models.solved import Solved
 
 _PER_FIT = ("status", "coef", "nobs", "df_resid", "directions", "level", "constant", "loadings")
+_CARRIED = tuple(f"fit.{name}" for name in ("origin", "scale", "hard", "factor", "local", "unit"))
 
 
 @lru_cache(maxsize=64)
@@ -39,7 +39,7 @@ def influence_plans(model: LinearModel, predictors: int) -> tuple[Plan, Plan]:
     """One to run by fit, and one to run by row on the first one's entries "fit.*"."""
     sizes = model.precision, model.design.size(predictors) + 1
     stages = solve_then(model, Prepare)
-    by_fit = Plan(stages, (*_PER_FIT, *(f"fit.{name}" for name in CARRIED)), *sizes)
+    by_fit = Plan(stages, (*_PER_FIT, *_CARRIED), *sizes)
     stages = Stage((Measure(model, wide=False),)), Stage((Measure(model, wide=True),), "hard")
     per_row: tuple[str, ...] = ("basis", "resid", "odds", "surprise")
     per_row += ("weight",) * (model.weight_type == "precision")
@@ -74,7 +74,24 @@ class Prepare(Examine):
         }
         if not self.wide:
             fields |= widen_where(sums["tight"][..., 0] > 0.0, state)
-        return fields | carry(xp, model, solved, state, sums["rss"])
+        return fields | self._carry(xp, solved, state, sums["rss"])
+
+    def _carry(self, xp: Namespace, solved: Solved, state: State, rss: Array) -> dict[str, Array]:
+        """The solution as flat floating entries, of one form whether it is plain or wide.
+
+        "unit" is 1 / √RSS: zero if the fit is exact, and NaN if it failed.
+        """
+        is_exact, one = solved.residual_norm[..., None] == 0.0, xp.ones_like(rss)
+        unit = xp.where(is_exact, 0.0, one / xp.sqrt(xp.where(is_exact, one, rss)))
+        unit = xp.where(has_estimates(state["status"])[..., None], unit, math.nan)
+        fields = {"origin": solved.origin, "scale": user_scale(xp, solved)}
+        fields["hard"] = xp.full_like(rounded(one), float(self.wide))
+        factor = widen(xp, solved.factor).each(lambda half: pack(xp, half))
+        for name, value in {"factor": factor, "local": solved.local, "unit": unit}.items():
+            # JAX may have no type wider than the result's to pass them in.
+            pieces = to_pieces(widen(xp, value), self.model.precision.result)
+            fields[name] = join(xp, [pieces[..., i] for i in range(pieces.shape[-1])])
+        return {f"fit.{name}": value for name, value in fields.items()}
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,7 @@ class Measure(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
         model, xp = self.model, WideNamespace(xp)
-        solved, unit = Carried.recall(xp, model.precision, state, wide=self.wide)
+        solved, unit = self._recall(xp, state)
         rows = model.observe(xp, data)
         seen = Seen.by(xp, model, solved, rows)
         leverage, error = leverage_of(xp, model, rows, seen), seen.residual * unit
@@ -114,3 +131,19 @@ class Measure(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         return {**sums, "hard": sums["hard"][..., 0] > 0.0}
+
+    def _recall(self, xp: Namespace, state: State) -> tuple[Solved, Array]:
+        count = state["fit.unit"].shape[-1]
+
+        def number(name: str) -> Array:
+            flat = state[f"fit.{name}"]
+            pieces = xp.reshape(flat, (*flat.shape[:-1], count, flat.shape[-1] // count)).mT
+            if self.wide:
+                return from_pieces(xp, pieces)
+            return xp.sum(pieces[..., : count // 2], axis=-1)
+
+        factor = number("factor")
+        factor = factor.each(partial(unpack_lower, xp)) if self.wide else unpack_lower(xp, factor)
+        scale = state["fit.scale"] if self.wide else None
+        solved = Solved(state["fit.origin"], factor, number("local"), None, None, scale)
+        return solved, number("unit")[..., None]

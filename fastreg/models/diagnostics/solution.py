@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
-from fastreg.core.least_squares import moment_noise, residual_floor
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Stage, State, Step
 from fastreg.core.status import has_estimates
-from fastreg.core.triangle import pack, unpack_lower
-from fastreg.core.wide import Wide, WideNamespace, leading_bits, rounded, widen
+from fastreg.core.triangle import pack
+from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
 from fastreg.models.ols import Solve
 from fastreg.models.ols_wide import Refine, Survey, WideSolve
 from fastreg.models.solved import Solved
 
-_WIDE_PARTS = ("factor", "local", "unit")
-
-CARRIED = ("origin", "scale", "hard", *_WIDE_PARTS, *(f"{name}.low" for name in _WIDE_PARTS))
-"""What `carry` writes, under the prefix "fit.", for later plans to `Carried.recall`."""
-
 _TIGHT = 1e-2  # a remainder that is a smaller share of its whole has lost too many digits
 
 
-def solve_then(model: LinearModel, kind: type[Examine]) -> tuple[Stage, Stage]:
-    """Solve, and examine the fit. Where either sets "widen", do both again on wide numbers."""
-    plain, wide = kind(model, wide=False), kind(model, wide=True)
+def solve_then(model: LinearModel, *kinds: Callable[..., Examine]) -> tuple[Stage, Stage]:
+    """Solve, and examine the fit. Where a step sets "widen", do it all again on wide numbers."""
+    plain, wide = ([kind(model, wide=wide) for kind in kinds] for wide in (False, True))
     model = replace(model, cov_type="HC0")  # whose steps leave a `Solved` in the state
     return (
-        Stage((_Solve(model), plain)),
-        Stage((Survey(model), _WideSolve(model), _Refine(model), wide), "widen"),
+        Stage((_Solve(model), *plain)),
+        Stage((Survey(model), _WideSolve(model), _Refine(model), *wide), "widen"),
     )
 
 
@@ -42,7 +37,7 @@ class _Solve(Solve):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         fields = super().finish(xp, sums, state)
         solved = Solved.recall(xp, fields, wide=False)
-        is_faint = solved.residual_norm < _rounding(xp, self.model, sums["gram"], solved)
+        is_faint = solved.residual_norm < solved.floor(xp, self.model, sums["gram"])
         return {**fields, **_moments(xp, sums["gram"], solved), **widen_where(is_faint, fields)}
 
 
@@ -50,9 +45,7 @@ class _Solve(Solve):
 class _WideSolve(WideSolve):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         fields, xp = super().finish(xp, sums, state), WideNamespace(xp)
-        solved = Solved.recall(xp, fields, wide=True)
-        floor = _rounding(xp, self.model, sums["gram"], solved)
-        return {**fields, **_moments(xp, sums["gram"], solved), "wide.floor": floor}
+        return {**fields, **_moments(xp, sums["gram"], Solved.recall(xp, fields, wide=True))}
 
 
 @dataclass(frozen=True)
@@ -64,12 +57,6 @@ class _Refine(Refine):
         is_exact = fields["wide.residual_norm"] <= state["wide.floor"]
         names = "residual_norm", "wide.residual_norm"
         return {**fields, **{n: xp.where(is_exact, 0.0 * fields[n], fields[n]) for n in names}}
-
-
-def _rounding(xp: Namespace, model: LinearModel, gram: Array, solved: Solved) -> Array:
-    """The length of the residuals that storing x and y may cause, in the units of `solved`."""
-    noise = moment_noise(xp, model.design, model.precision, gram, solved.origin)
-    return residual_floor(xp, model.design, noise, solved.local)
 
 
 def _moments(xp: Namespace, gram: Array, solved: Solved) -> dict[str, Array]:
@@ -123,8 +110,7 @@ def leverage_of(xp: Namespace, model: LinearModel, rows: Observations, seen: See
 def positive_share(xp: Namespace, precision: Precision, share: Array) -> Array:
     """`1 - leverage`, rounded, or NaN if it cannot be told from zero."""
     share = rounded(share)
-    floor = precision.gram_noise if precision.result == precision.work else 1e-10
-    return xp.where(share > floor, share, math.nan)
+    return xp.where(share > precision.gram_noise, share, math.nan)
 
 
 def tight_rows(xp: Namespace, share: Array) -> Array:
@@ -139,46 +125,6 @@ def widen_where(condition: Array, state: State) -> dict[str, Array]:
 def user_scale(xp: Namespace, solved: Solved) -> Array:
     """What x and y were multiplied by."""
     return xp.ones_like(solved.origin) if solved.scale is None else solved.scale
-
-
-def carry(
-    xp: Namespace, model: LinearModel, solved: Solved, state: State, rss: Array
-) -> dict[str, Array]:
-    """The solution as flat floating entries, of one form whether it is plain or wide."""
-    precision, is_exact = model.precision, solved.residual_norm[..., None] == 0.0
-    one = xp.ones_like(rss)
-    unit = xp.where(is_exact, 0.0, one / xp.sqrt(xp.where(is_exact, one, rss)))
-    unit = xp.where(has_estimates(state["status"])[..., None], unit, math.nan)
-    fields = {"origin": solved.origin, "scale": user_scale(xp, solved)}
-    fields["hard"] = xp.full_like(rounded(one), float(solved.scale is not None))
-    factor = widen(xp, solved.factor).each(lambda half: pack(xp, half))
-    for name, value in zip(_WIDE_PARTS, (factor, solved.local, unit), strict=True):
-        value = widen(xp, value)
-        high, low = value.high, value.low
-        if precision.result < precision.work:  # JAX may have no wider type to pass them in
-            high = leading_bits(xp, high, 24)
-            low = rounded(value - high)
-        fields |= {name: high, f"{name}.low": low}
-    return {f"fit.{name}": value for name, value in fields.items()}
-
-
-class Carried(NamedTuple):
-    solved: Solved
-    unit: Array  # (..., 1, 1): 1 / √RSS; zero if the fit is exact, and NaN if it failed
-
-    @classmethod
-    def recall(cls, xp: Namespace, precision: Precision, state: State, *, wide: bool) -> Carried:
-        def number(name: str) -> Array:
-            high, low = state[f"fit.{name}"], state[f"fit.{name}.low"]
-            if name == "factor":
-                high, low = unpack_lower(xp, high), unpack_lower(xp, low)
-            if wide:
-                return Wide(xp, high, low)
-            return high + low if precision.result < precision.work else high
-
-        factor, local, unit = map(number, _WIDE_PARTS)
-        scale = state["fit.scale"] if wide else None
-        return cls(Solved(state["fit.origin"], factor, local, None, None, scale), unit[..., None])
 
 
 def residual_unit(xp: Namespace, solved: Solved) -> Array:
