@@ -22,7 +22,7 @@ def run_program(
     program: Program,
     chunk: Chunk,
     tasks: Tasks,
-    outputs: Sequence[Array],
+    outputs: State,
     partial: State,
     **tables: Array | None,
 ) -> None:
@@ -48,7 +48,8 @@ def run_program(
             arguments[f"{name}_row"], arguments[f"{name}_column"] = array.strides[-2:]
         else:
             arguments[f"{name}_step"] = array.strides[-1]
-    records = {"field": fields.values(), "partial": partial.values(), "output": outputs}
+    written = [outputs[name] for name in program.outputs or outputs]
+    records = {"field": fields.values(), "partial": partial.values(), "output": written}
     arguments |= {f"{kind}{i}": a for kind, arrays in records.items() for i, a in enumerate(arrays)}
 
     ordered = program.reads_rows and tables["order"] is not None

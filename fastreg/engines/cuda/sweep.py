@@ -57,7 +57,7 @@ class Sweeper:
             gathered.sweep(step, chunk, fits.whole.on_host())
             return
 
-        outputs = list(chunk.make_room(signature).values())
+        outputs = chunk.make_room(signature)
         fused = program(signature, "anchor", "rows", "finish", budget=_BUDGET)
         if fused is not None and fits.cut is None:
             run_program(fused, chunk, fits.whole, outputs, {}, order=self.order(chunk))
@@ -89,7 +89,7 @@ class Sweeper:
         found = cupy.zeros((tasks.size + 1, anchoring.rows.anchor_size), cupy.float64)
         earliest = cupy.full(tasks.fits, tasks.size, cupy.int64)
         run_program(
-            anchoring, chunk, tasks, [found], {}, order=self.order(chunk), earliest=earliest
+            anchoring, chunk, tasks, {ANCHOR: found}, {}, order=self.order(chunk), earliest=earliest
         )
         return {ANCHOR: found.take(earliest, axis=0)}
 
@@ -98,7 +98,7 @@ class Sweeper:
         summing, tasks = program(signature, "rows"), work.cut or work.whole
         assert summing is not None
         sums = cupy.empty((tasks.size, summing.rows.size), cupy.float64)
-        run_program(summing, chunk, tasks, [sums], anchors, order=self.order(chunk))
+        run_program(summing, chunk, tasks, {SUMS: sums}, anchors, order=self.order(chunk))
         return sums if work.cut is None else work.cut.add_up(sums, summing.rows.halves)
 
 

@@ -25,7 +25,7 @@ _TEAM = 32  # larger teams take rows from every lane, and smaller ones time from
 def slide(
     sweeper: Sweeper, signature: Signature, fused: Program, chunk: Chunk, windows: Windows
 ) -> None:
-    outputs = list(chunk.make_room(signature).values())
+    outputs = chunk.make_room(signature)
     chunk = chunk.reordered(windows.order)
 
     def anchors(fits: np.ndarray, rows: np.ndarray) -> dict[str, Array]:
