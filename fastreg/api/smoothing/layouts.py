@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -120,12 +121,19 @@ def _stacked(
     job: Job, arrays: Mapping[str, Array], shape: tuple[int, ...], bar: Progress
 ) -> Fields:
     xp, count = job.run.xp, math.prod(shape)
+    is_staged = is_jax_namespace(xp) and not job.run.portable
+    if is_staged:
+        from fastreg.engines.jax import on_host
+
+        if on_host.serves():
+            bar.advance(count)
+            return on_host.call(_WithNumPy(job), dict(arrays), shape)
     flat = {
         name: xp.reshape(xp.broadcast_to(a, (*shape, a.shape[-1])), (count, a.shape[-1]))
         for name, a in arrays.items()
     }
     smooth: Callable[[Job, Fields], Fields] = smooth_block
-    if is_jax_namespace(xp) and not job.run.portable:
+    if is_staged:
         # JAX would compile each small operation apart. But its portable engine, unless it is
         # staged, compiles only the stages that the data need.
         smooth = sys.modules["jax"].jit(smooth_block, static_argnums=0)
@@ -133,6 +141,18 @@ def _stacked(
         smooth = SharedSmoother(job, flat)
     fields = _in_blocks(job, partial(smooth, job), flat, bar)
     return {name: xp.reshape(a, (*shape, *a.shape[1:])) for name, a in fields.items()}
+
+
+@dataclass(frozen=True)
+class _WithNumPy:
+    """`_stacked` on the buffers of JAX arrays, in float64 even where JAX has no such type."""
+
+    job: Job
+
+    @np.errstate(all="ignore")
+    def __call__(self, arrays: Fields, shape: tuple[int, ...]) -> Fields:
+        run = replace(self.job.run, xp=np, precision=replace(self.job.run.precision, work=64))
+        return _stacked(self.job._replace(run=run), arrays, shape, Progress(None, wanted=False))
 
 
 def _in_blocks(

@@ -15,6 +15,8 @@ from fastreg.engines.jax.task import Operands, Task
 
 Fields = dict[str, Array]
 
+NO_DERIVATIVES = "this model has no derivatives; use jax.lax.stop_gradient"
+
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def solve(task: Task, operands: Operands) -> Fields:
@@ -46,7 +48,7 @@ def _push_forward(
     """The tangents of the results, given those of the operands' leaves at some positions."""
     plan, engine = task.plan, Traced(jnp, task.plan.precision.work, task.buckets)
     if plan.derivative is None:
-        raise NotImplementedError("this model has no derivatives; use jax.lax.stop_gradient")
+        raise NotImplementedError(NO_DERIVATIVES)
     leaves, tree = jax.tree.flatten(operands)
 
     def stand_in(step: Step, moving: dict[int, Array], earlier: Fields) -> Fields:
