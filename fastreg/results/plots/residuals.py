@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -84,8 +85,9 @@ def plot_residuals(
     fourth.axhline(0, **_GUIDE)
     first.axhline(0, **_GUIDE)
     second.axline((0, 0), slope=1, **_GUIDE)
-    _trend(first, fitted, resid)
-    _trend(third, fitted, root)
+    # The residuals of counts and of 0 or 1 are skewed, so their medians bend even in a true model.
+    _trend(first, fitted, resid, np.mean if hasattr(fit, "deviance") else np.median)
+    _trend(third, fitted, root, np.median)
     if ax is None and (title := canvas.common_keys(fit)):
         first.figure.suptitle(title, **canvas.PLAIN)
     return grid
@@ -130,12 +132,12 @@ def _floats(values: Any, name: str = "values") -> np.ndarray:
     return host_numbers(name, values).astype(np.float64)
 
 
-def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    """Join the medians of a few runs of neighbours, which no single row can move."""
+def _trend(ax: Axes, x: np.ndarray, y: np.ndarray, centre: Callable[..., Any]) -> None:
+    """Join the centres of a few runs of neighbours."""
     known = np.isfinite(x + y)
     pairs = np.column_stack([x, y])[known][np.argsort(x[known])]
     if (runs := min(len(pairs) // 12, 12)) > 1:
-        ax.plot(*np.transpose([np.median(a, axis=0) for a in np.array_split(pairs, runs)]), "C3")
+        ax.plot(*np.transpose([centre(a, axis=0) for a in np.array_split(pairs, runs)]), "C3")
 
 
 def _cook_contours(ax: Axes, rank: float) -> None:
