@@ -151,8 +151,8 @@ def test_banded_solve(size):
 
 def test_no_nearby_penalty_has_a_lower_gcv():
     x, y = wave(100, 60)
-    chosen = fr.spline_smooth(x, y).penalty
-    near = fr.spline_smooth(x, y, chosen * np.array([[1], [0.7], [0.95], [1.05], [1.4]]))
+    chosen = fr.spline_smooth(x, y, knots=24).penalty
+    near = fr.spline_smooth(x, y, chosen * np.array([[1], [0.7], [0.95], [1.05], [1.4]]), knots=24)
     scores = near.rss / near.df_resid**2
     assert_close(scores[0], scores.min(axis=0), rtol=2e-5)
 
@@ -181,6 +181,36 @@ def test_spline_minimises_gcv():
     assert_close(fit.fitted, matrix @ y)
     assert_close([fit.df, fit.df_resid], [np.trace(matrix), 200 - np.trace(matrix)])
     assert_close(fit.stderr, np.sqrt(fit.rss / fit.df_resid * matrix.diagonal()))
+
+
+def test_a_spline_takes_more_knots_where_it_needs_them():
+    """Twenty years of months, with seasons or without, and a series too short to fit."""
+    x, noise = np.arange(240.0), 0.1 * np.random.default_rng(0).standard_normal((4, 240))
+    truth = np.sin(2 * np.pi * x / np.array([[400], [12], [300], [30]]))
+    y = truth + noise
+    y[2, 1:], y[3, ::7] = np.nan, np.nan
+    fit = fr.spline_smooth(x, y, at=x)
+    assert (np.std(fit.fitted - truth, axis=1)[[0, 1, 3]] < 0.08).all()
+    for i, knots in ((0, 24), (1, 96), (3, 96)):
+        assert_close(fit.stderr[i], fr.spline_smooth(x, y[i], at=x, knots=knots).stderr, rtol=1e-5)
+    given = fr.spline_smooth(x, y[1], 2.0).fitted
+    assert_close(given, make_smoothing_spline(x, y[1], lam=2.0)(x), atol=0.1)
+
+
+def test_a_heavy_row_pins_a_spline_without_stiffening_it():
+    x, y = wave(100)
+    y[3] = np.sin(x[3])
+    fit = fr.spline_smooth(x, y, weights=np.where(np.arange(100) == 3, 1e12, 1))
+    assert np.std(fit.fitted - np.sin(x)) < 0.15
+
+
+def test_kernel_fits_feel_neither_an_offset_in_y_nor_a_far_outlier():
+    x, y = wave(20, 80)
+    y = np.round(y * 1024) / 1024
+    fit = fr.kernel_smooth(x, y)
+    assert_close(fr.kernel_smooth(x, y + 1.7e9).bandwidth, fit.bandwidth)
+    spiked = fr.kernel_smooth(x, np.where(x > 9.5, 1e20, y), 0.3, at=[1, 5])
+    assert_close(spiked.fitted, fr.kernel_smooth(x, y, 0.3, at=[1, 5]).fitted)
 
 
 def test_a_stiff_spline_on_crowded_knots_is_the_least_squares_line():

@@ -32,9 +32,9 @@ def assert_same(fit, expected, **tolerances):
 def test_every_backend(backend, name):
     (x, y), options = wave(3, 20), SETTINGS[name] | {"weights": np.linspace(1, 2, 20), "at": AT}
     y[1, 3], y[2, 1:] = np.nan, np.nan
-    if backend.xp.__name__ == "jax.numpy":
-        if (backend.engine, name) != ("portable", "kernel_smooth"):
-            pytest.skip("each takes seconds to compile; the next test covers them")
+    if backend.xp.__name__ == "jax.numpy" and backend.engine == "portable":
+        if name != "kernel_smooth":
+            pytest.skip("each takes seconds to compile")
         options["bandwidth"] = 0.7
     assert_same(getattr(backend, name)(x, y, **options), getattr(fr, name)(x, y, **options))
 
@@ -44,6 +44,26 @@ def test_jax_jit_and_vmap(model):
     x, y = wave(3, 20)
     y[1, 3] = np.nan
     assert_same(jax.jit(jax.vmap(model))(x, y), model(x, y))
+    shared = jax.vmap(lambda y, at: model(x[0], y, at=at), (None, 0))(y, x[:2, :4])
+    assert_same(shared, model(x[0], y, at=x[:2, None, :4]))
+    with pytest.raises(NotImplementedError, match="no derivatives"):
+        jax.grad(lambda y: model(x[0], y).rss)(y[0])
+
+
+def test_jax_on_the_cpu_has_one_operation_to_compile():
+    jax = pytest.importorskip("jax")
+    assert jax.jit(fr.lowess).lower(*wave(5000)).as_text().count("\n") < 100
+
+
+@pytest.mark.parametrize(("name", "setting"), [("lowess", (0.5, 0)), ("spline_smooth", (1.0,))])
+def test_jax_staged_as_on_an_accelerator(monkeypatch, name, setting):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setattr("fastreg.engines.jax.on_host.serves", lambda: False)
+    x, y = wave(2, 26)
+    x[1] *= 100  # the first spline has knots enough, and the second has not
+    y[1, 3] = np.nan
+    smooth = getattr(fr, name)
+    assert_same(smooth(jax.numpy.asarray(x), y, *setting), smooth(x, y, *setting), rtol=1e-5)
 
 
 def test_jax_without_x64_and_with_groups():
@@ -83,6 +103,13 @@ def test_responses_share_a_smoother_matrix(at):
         for y[7, 7] in (1e3, np.nan):
             fit = smooth(x, y, at=at, weights=weights)
             assert_same(fit, smooth(np.tile(x, (90, 1)), y, at=at, weights=weights))
+
+
+def test_a_shared_smoother_keeps_an_outlier_local():
+    x, y = np.arange(20.0), wave(90, 20)[1]
+    y[0, -1] = 1e20
+    fit, alone = fr.lowess(x, y, 0.3, 0), fr.lowess(x, y[0], 0.3, 0)
+    assert_close(fit.fitted[0, :10], alone.fitted[:10])
 
 
 def test_bad_data_get_a_status_and_harm_no_other_fit(model):

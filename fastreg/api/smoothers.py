@@ -14,7 +14,7 @@ from fastreg.api.smoothing import lowess as nearest_rows
 from fastreg.api.smoothing.dense import AT, SETTING, Job
 from fastreg.api.smoothing.layouts import smooth_all
 from fastreg.api.smoothing.series import Runner, Smoother
-from fastreg.core.arrays import Array, float_type, is_known_to_hold, on_device_of
+from fastreg.core.arrays import Array, device_of, float_type, is_known_to_hold, on_device_of
 from fastreg.core.checks import as_count
 from fastreg.inputs import series
 from fastreg.inputs.keys import spread_over_rows
@@ -27,7 +27,7 @@ from fastreg.results.by_row import ROW, RowIndex
 from fastreg.results.smooth import Method, SmoothFit
 
 _WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS, "time", "intercept", "weight_type")
-_MAX_DEGREE, _MAX_KNOTS, _MAX_ITERATIONS = 3, 500, 100
+_MAX_DEGREE, _MAX_KNOTS, _MAX_ITERATIONS = 3, 1000, 100
 
 
 @over_cubes
@@ -47,7 +47,7 @@ def lowess(
         frac: The share of a fit's rows that each local line is fitted to.
         iterations: How many times to refit with less weight on outliers.
         at: New points (..., q) to give the curve at, in place of the rows. With a formula, they
-            may be a data frame.
+            are values of its term, such as log(x), or else a data frame.
         options: `weights`, `nan_policy`, `min_rows`, `by`, `responses`, `device`, `engine` and
             `progress`, as for `ols`.
 
@@ -109,8 +109,9 @@ def spline_smooth(
     Args:
         penalty: A positive number, or an array that broadcasts against the fits. "gcv" chooses it
             for each by generalised cross-validation.
-        knots: The most knots, which lie at quantiles of the distinct x. By default 24, and up to
-            192 for long series. With one at every distinct x, f is the smoothing spline.
+        knots: The most knots, which lie at quantiles of the distinct x. By default 24 to 768,
+            by each series' length and need. With one at every distinct x, f is the smoothing
+            spline.
 
     >>> spline_smooth([0, 1, 2, 3], [1, 3, 2, 5], 1e6).fitted.round(4)
     array([1.1, 2.2, 3.3, 4.4])
@@ -192,7 +193,8 @@ def _smooth(
         name if key == SETTING else key: value[..., None] if key.startswith(ROW) else value
         for key, value in fields.items()
     }
-    fields["coef"] = fields["sigma"][..., None][..., :0]
+    with on_device_of(sigma := fields["sigma"]):
+        fields["coef"] = xp.zeros((*sigma.shape, 0), dtype=sigma.dtype, device=device_of(sigma))
     owner = None
     if at is None and layout.runs is not None and layout.by_label is not None:
         owner = spread_over_rows(layout.runs, np.argsort(layout.by_label))

@@ -4,7 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fastreg.api.smoothing.series import Runner, Series, Smoothed, Smoother, may_hold
+from fastreg.api.smoothing.series import (
+    Runner,
+    Series,
+    Smoothed,
+    Smoother,
+    may_hold,
+    nearest_to_zero,
+)
 from fastreg.core.arrays import Array, float_type
 from fastreg.core.status import Status, first_status
 from fastreg.engines import ordering
@@ -39,9 +46,8 @@ def smooth_block(job: Job, block: Mapping[str, Array]) -> dict[str, Array]:
         x, y, weight = (a if a is None else ordering.pick(xp, a, order) for a in (x, y, weight))
     count = xp.astype(xp.where(is_fitted, nobs[:, None], 0.0), ordering.positions(xp, 0, x).dtype)
 
-    # An offset, such as that of timestamps, would cost digits. Taking it off rounds nothing away.
     low, high = Series(job.run, x, y, weight, count).extent()
-    origin = xp.minimum(xp.clip(low, min=0.0), high)
+    origin = nearest_to_zero(xp, low, high)  # as of timestamps
     unit = _unit(job.run, y)
     series = Series(job.run, x - origin, y if unit is None else y / unit, weight, count)
     smoothed = job.smoother(series, setting, None if at is None else at - origin, *job.options)

@@ -6,7 +6,7 @@ from functools import partial
 
 from fastreg.api.smoothing.choice import in_turns, least, typical_gap
 from fastreg.api.smoothing.condensing import by_cells
-from fastreg.api.smoothing.series import Curve, Runs, Series, Smoothed, repeated
+from fastreg.api.smoothing.series import Curve, Runs, Series, Smoothed, nearest_to_zero
 from fastreg.core.arrays import Array, join, nonzero
 from fastreg.core.seams import State
 from fastreg.models.smoothing.local import LocalFit
@@ -21,13 +21,18 @@ def kernel_smooth(
     series: Series, bandwidth: Array | None, at: Array | None, degree: int
 ) -> Smoothed:
     step = LocalFit(series.run.precision, gaussian=True, degree=degree)
+    # Fits that rest on few rows magnify rounding, which must not grow with an offset in y.
+    xp, y = series.xp, series.y
+    low = xp.min(series.used(y, math.inf), axis=-1, keepdims=True)
+    level = nearest_to_zero(xp, low, xp.max(series.used(y, -math.inf), axis=-1, keepdims=True))
+    series = replace(series, y=series.used(y - level))
     if bandwidth is None:
         bandwidth = _cross_validated(series, replace(step, with_variance=False))
     fits, new = _fit(series, bandwidth, step), None
-    own = Curve(fits["value"], fits["variance"], series.weighted(fits["pull"]))
+    own = Curve(fits["value"] + level, fits["variance"], series.weighted(fits["pull"]))
     if at is not None:
         fits = _fit(series, bandwidth, step, at)
-        new = Curve(fits["value"], fits["variance"])
+        new = Curve(fits["value"] + level, fits["variance"])
     return Smoothed(own, new, bandwidth)
 
 
@@ -67,8 +72,13 @@ def _cross_validated(series: Series, step: LocalFit) -> Array:
 
 def _left_out_error(series: Series, step: LocalFit, jumps: Array, bandwidths: Array) -> Array:
     """The weighted squared error of each row's prediction from the others."""
-    xp, count = series.xp, bandwidths.shape[1]
-    series, jumps = series.repeated(count), repeated(xp, jumps, count)
+    xp = series.xp
+
+    def repeated(array: Array) -> Array:
+        copies = xp.broadcast_to(array[:, None, :], (*bandwidths.shape, array.shape[1]))
+        return xp.reshape(copies, (math.prod(bandwidths.shape), array.shape[1]))
+
+    series, jumps = series.select(repeated), repeated(jumps)
     fits = _fit(series, xp.reshape(bandwidths, (-1, 1)), step, reach=_REACH_OF_SEARCH)
     rest = 1.0 - series.weighted(fits["pull"])
     error = xp.where(

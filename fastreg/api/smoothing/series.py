@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -137,13 +136,10 @@ class Series:
     def table(self, *columns: Array | None) -> Array:
         return self.xp.stack([column for column in columns if column is not None], axis=-1)
 
-    def repeated(self, times: int) -> Series:
-        """Each series so many times in a row."""
-        repeat = partial(repeated, self.xp, times=times)
-        weight = None if self.weight is None else repeat(self.weight)
-        return replace(
-            self, x=repeat(self.x), y=repeat(self.y), weight=weight, count=repeat(self.count)
-        )
+    def select(self, choose: Callable[[Array], Array]) -> Series:
+        """The series that `choose` takes from each array, along its first axis."""
+        weight = None if self.weight is None else choose(self.weight)
+        return Series(self.run, choose(self.x), choose(self.y), weight, choose(self.count))
 
 
 class Curve(NamedTuple):
@@ -166,13 +162,12 @@ Smoother: TypeAlias = Callable[..., Smoothed]
 """Takes series, any given setting (series, 1), any new points (series, points), and options."""
 
 
+def nearest_to_zero(xp: Namespace, low: Array, high: Array) -> Array:
+    """The offset of values in this range. Taking it off costs none of them any digits."""
+    return xp.minimum(xp.clip(low, min=0.0), high)
+
+
 def may_hold(xp: Namespace, condition: Array) -> bool:
     """Whether any entry is true or, under a JAX trace, might be."""
     somewhere = xp.any(condition)
     return is_traced(somewhere) or bool(somewhere)
-
-
-def repeated(xp: Namespace, array: Array, times: int) -> Array:
-    count, rows = array.shape
-    copies = xp.broadcast_to(array[:, None, :], (count, times, rows))
-    return xp.reshape(copies, (count * times, rows))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from fastreg.api.smoothing.dense import AT, Job, smooth_block
-from fastreg.api.smoothing.series import may_hold
+from fastreg.api.smoothing.series import may_hold, nearest_to_zero
 from fastreg.core.arrays import Array, float_type
 from fastreg.results.by_row import ROW
 
@@ -41,12 +41,12 @@ class SharedSmoother:
     def __call__(self, job: Job, block: Mapping[str, Array]) -> dict[str, Array]:
         xp, own = job.run.xp, self._own
         y = xp.astype(block["y"], self._weight.dtype, copy=False)
-        mean = (y @ self._weight / xp.sum(self._weight))[:, None]
-        centred = y - mean
+        level = nearest_to_zero(xp, xp.min(y, axis=-1), xp.max(y, axis=-1))[:, None]
+        centred = y - level
         fitted = centred @ own[ROW + "fitted"]
         resid = centred - fitted
         rss = xp.where(self._weight > 0.0, resid * resid, 0.0) @ self._weight
-        if may_hold(xp, ~xp.isfinite(rss + mean[:, 0])):  # gaps of their own, say
+        if may_hold(xp, ~xp.isfinite(rss + level[:, 0])):  # gaps of their own, say
             return smooth_block(job, block)
 
         sigma = xp.sqrt(rss / xp.where(own["df_resid"][0] > 0.0, own["df_resid"][0], math.nan))
@@ -54,5 +54,5 @@ class SharedSmoother:
         points = {"fitted": fitted, "resid": resid}
         if AT in block:
             points = {"fitted": centred @ self._shown[ROW + "fitted"]}
-        points |= {"fitted": points["fitted"] + mean, "stderr": sigma[:, None] * self._spread}
+        points |= {"fitted": points["fitted"] + level, "stderr": sigma[:, None] * self._spread}
         return common | {"rss": rss, "sigma": sigma} | {ROW + n: a for n, a in points.items()}
