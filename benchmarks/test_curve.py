@@ -62,11 +62,15 @@ def test_against_scipy(race, fits, rows):
     np.testing.assert_allclose(fit.coef[0], optimize.curve_fit(decay, x, y[0], START)[0], rtol=1e-4)
 
 
-def test_finite_differences(race):
+@pytest.mark.parametrize("convert", [np.asarray, float], ids=["broadcasts", "scalars"])
+def test_finite_differences(race, convert):
+    def opaque(x, a, b, c):
+        return decay(x, a, b, convert(c))
+
     x, y = decays(1_000)
     fit = race(
-        lambda: fr.curve_fit(lambda x, *p: decay(np.asarray(x), *p), x, y, START),
-        {"SciPy": lambda: [optimize.curve_fit(decay, x, row, START) for row in y]},
+        lambda: fr.curve_fit(opaque, x, y, START),
+        {"SciPy": lambda: [optimize.curve_fit(opaque, x, row, START) for row in y]},
         rounds=3,
     )
     assert fit.ok.all()

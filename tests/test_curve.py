@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from curves import START, by_scipy, decay, decays, opaque_decay
+from curves import HINGE_START, START, by_scipy, decay, decays, hinge, hinges, opaque_decay
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
@@ -196,3 +196,32 @@ def test_float32():
 def test_a_long_fit():
     x, y = (a[0] for a in decays(1, 9000))
     assert_allclose(fr.curve_fit(decay, x, y, START).coef, by_scipy(x, y)[0], rtol=1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e9])
+def test_a_start_of_ones_reaches_large_counts(unit):
+    x, y = decays(10, 16)
+    fit = fr.curve_fit(decay, x, y * unit, [[[1, 1, 1]], [[1, 3, 1]]])
+    assert_allclose(fit.coef, [fr.curve_fit(decay, x, y, START).coef * [unit, 1, unit]] * 2, 1e-6)
+
+
+@pytest.mark.parametrize("model", [decay, opaque_decay])
+def test_a_run_to_infinity_is_no_minimum(model):
+    x, y = decays(1, 16)
+    assert fr.curve_fit(model, x, y, [-100, -0.01, 100]).status == Status.NOT_CONVERGED
+
+
+@pytest.mark.parametrize("model", [hinge, lambda x, *p: hinge(np.asarray(x), *p)])
+def test_a_minimum_on_a_kink(model):
+    x, y = hinges(40)
+    fit = fr.curve_fit(model, x, y, HINGE_START)
+    assert fit.ok.all()
+    assert "On a kink" in fit.summary()
+    joints = np.round(2 * fit.coef[:, 3]) / 2
+    on_kink = np.flatnonzero(abs(fit.coef[:, 3] - joints) < 1e-8)
+    assert len(on_kink) > 2
+    for i in on_kink:
+        designs = [np.c_[x**0, x, np.maximum(x - joints[i] - d, 0)] for d in (0, -1e-4, 1e-4)]
+        (coef, rss, *_), *sides = (np.linalg.lstsq(design, y[i]) for design in designs)
+        assert_allclose([*fit.coef[i, :3], fit.rss[i]], [*coef, *rss], rtol=1e-6)
+        assert all(side[1] > rss for side in sides)

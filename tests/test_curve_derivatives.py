@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from curves import START, decay, decays, opaque_decay
+from curves import HINGE_START, START, decay, decays, hinge, hinges, opaque_decay
 from numpy.testing import assert_allclose
 
 import fastreg as fr
@@ -98,3 +98,18 @@ def test_without_x64():
         fit = fr.curve_fit(lambda x, a, b, c: a * jnp.exp(-b * x) + c, jnp.asarray(x), y, START)
     assert fit.coef.dtype == np.float32
     assert_allclose(fit.coef, fr.curve_fit(decay, x, y, START).coef, rtol=1e-4)
+
+
+def test_a_fit_on_a_kink_stays_there():
+    torch = pytest.importorskip("torch")
+    x, y = hinges(12)
+
+    def loss(x, y):
+        return fr.curve_fit(hinge, x, y, HINGE_START).coef.sum()
+
+    assert "On a kink" in fr.curve_fit(hinge, x, y, HINGE_START).summary()
+    tensors = [torch.tensor(a, requires_grad=True) for a in (x, y)]
+    by_x, by_y = (g.numpy() for g in torch.autograd.grad(loss(*tensors), tensors))
+    dx, dy = 1e-5 * np.cos(x), 1e-5 * np.cos(y)
+    expected = (loss(x + dx, y + dy) - loss(x - dx, y - dy)) / 2
+    assert_allclose(np.vdot(by_x, dx) + np.vdot(by_y, dy), expected, rtol=1e-3)

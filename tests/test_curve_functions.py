@@ -29,6 +29,17 @@ def of_two(function):
     return lambda x, a: function(x, a) + function(a, x + 5)
 
 
+def in_place(x, a):
+    x = x.copy()
+    alias, other, scalar, total = x, x.astype(float), a, np.zeros_like(x)
+    both = total
+    alias -= a
+    other *= 3
+    scalar /= 4
+    total += x * other
+    return (both * a + scalar).ravel()
+
+
 MODELS = {
     **{name: of_one(getattr(np, name)) for name in UNARY.split()},
     **{name: of_two(getattr(np, name)) for name in BINARY.split()},
@@ -37,6 +48,9 @@ MODELS = {
     "negative base": lambda x, a: (-a) ** np.floor(x) + (a * x) ** 0,
     "pieces": lambda x, a: np.where((x > 0) & ~(x >= a), np.sqrt(a * x), (x < -1) * a),
     "clip": lambda x, a: np.clip(a * x, -1, None) + (a * x).clip(max=2),
+    "in place": in_place,
+    "select": lambda x, a: np.select([x < 0, x < a], [a * x, a], x * x),
+    "piecewise": lambda x, a: np.piecewise(x, [x < a, x < 0], [lambda t: a * t, a * a, np.sin]),
     "polyval": lambda x, a: np.polyval([a, 2, a * a], x) + np.ones_like(x),
 }
 
@@ -165,3 +179,37 @@ def test_an_error_arrives_as_it_is(backend, from_the_start):
         backend.curve_fit(model, *decays(2, 16), START)
     assert caught.value is error
     assert error.__context__ is None
+
+
+def peak(x, height, centre, width, floor):
+    return height * np.exp(-(((x - centre) / width) ** 2)) + floor
+
+
+@pytest.mark.parametrize(
+    ("origin", "unit", "height"), [(656.3, 0.01, 1), (1.7e9, 10, 1), (0, 1e-9, 1), (0, 1, 1e12)]
+)
+def test_finite_differences_find_their_step(origin, unit, height):
+    x = np.linspace(-4, 4, 30)
+    y = height * (peak(x, 3, 0.3, 1, 0.5) + 0.1 * np.random.default_rng(0).normal(size=(5, 30)))
+    data = origin + unit * x, y, [height, origin, 2 * unit, 0]
+    fit = fr.curve_fit(lambda x, *p: peak(np.asarray(x), *p), *data)
+    exact = fr.curve_fit(peak, *data)
+    assert_allclose((fit.coef - exact.coef) / exact.stderr, 0, atol=1e-4)
+    assert_allclose(fit.stderr, exact.stderr, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [lambda v: v, lambda v: v - v.mean(), lambda v: v if v.max() > 2.5 else 2 * v, np.cumsum],
+)
+def test_fits_share_a_call_only_if_it_changes_nothing(finish):
+    def model(x, a, b):
+        return finish(opaque_decay(x, a, b, 0))
+
+    x = decays(8, 16)[0]
+    truth = np.c_[np.linspace(1, 4, 8), np.ones(8)]
+    y = np.array([model(row, *own) for row, own in zip(x, truth, strict=True)]) + 0.01 * np.cos(x)
+    together = fr.curve_fit(model, x, y, 1.01 * truth)
+    alone = [fr.curve_fit(model, x[i], y[i], 1.01 * truth[i]) for i in range(8)]
+    assert together.ok.all()
+    assert_allclose(together.stderr, [fit.stderr for fit in alone], rtol=1e-6)

@@ -112,6 +112,8 @@ class CurveFit(GaussianFit):
         bound = np.reshape(self.at_bound, (-1, len(self.names))).any(axis=0)
         if names := ", ".join(np.compress(bound, self.names)):
             notes.append(f"On a bound{where}, where standard errors and tests fail: {names}.")
+        if np.any(self._fields.get("across", 0.0)):
+            notes.append(f"On a kink{where}, where standard errors use the mean of both slopes.")
         if np.any(self.status == Status.NOT_CONVERGED):
             notes.append(f"No minimum was found{where}; see last_point, and try another start.")
         if np.any(self.status == Status.NONFINITE):

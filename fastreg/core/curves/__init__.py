@@ -21,12 +21,20 @@ class Curve(Hashable, Protocol):
         """Whether JAX and PyTorch can differentiate what `linearise` gives."""
 
     @property
+    def may_kink(self) -> bool:
+        """Whether its derivatives may jump as the parameters change."""
+
+    @property
     def rounding(self) -> float:
         """The relative error of its values, beyond that of the working precision."""
 
     @property
     def linear(self) -> tuple[bool, ...]:
         """Per parameter, whether its derivative is known to depend on x alone."""
+
+    @property
+    def amplitudes(self) -> tuple[bool, ...]:
+        """Parameters in all of which it is known to be affine, while the others are held."""
 
     def linearise(
         self, xp: Namespace, x: Array, parameters: Array, given: Mapping[str, Array], slopes: bool

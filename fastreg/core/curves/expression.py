@@ -70,6 +70,7 @@ class _Dual(NamedTuple):
 class Expression:
     nodes: tuple[Node, ...]  # the last is the result
     size: int  # the number of parameters
+    may_kink: bool
 
     is_exact: ClassVar[bool] = True
     is_differentiable: ClassVar[bool] = True
@@ -82,11 +83,25 @@ class Expression:
         for op, args, leaf in self.nodes:
             inputs = [reads[i] for i in args]
             reads.append({leaf} if op == "parameters" else set().union(*inputs))
-            scales = op in ("multiply", "divide") and not inputs[1]
-            scales |= op in ("multiply", "where") and not inputs[0]
-            if args and not scales and op not in ("add", "subtract", "negative"):
+            if not _keeps_affine(op, inputs):
                 bent |= reads[-1]
         return tuple(j not in bent for j in range(self.size))
+
+    @cached_property
+    def amplitudes(self) -> tuple[bool, ...]:
+        chosen: set[int] = set()
+        for j in range(self.size):
+            chosen |= {j} if self._is_affine_in(chosen | {j}) else set()
+        return tuple(j in chosen for j in range(self.size))
+
+    def _is_affine_in(self, parameters: set[int]) -> bool:
+        moves: list[bool] = []
+        for op, args, leaf in self.nodes:
+            inputs = [moves[i] for i in args]
+            if not _keeps_affine(op, inputs):
+                return False
+            moves.append(any(inputs) or (op == "parameters" and leaf in parameters))
+        return True
 
     def linearise(
         self, xp: Namespace, x: Array, parameters: Array, given: Mapping[str, Array], slopes: bool
@@ -108,6 +123,14 @@ class Expression:
         columns = [tangents.get(j, xp.zeros_like(like)) for j in range(self.size)]
         both = join(xp, [x[..., :0], like[..., :0], value, *columns[: slopes * self.size]])
         return both[..., :1], both[..., 1:] if slopes else None
+
+
+def _keeps_affine(op: str, varies: Sequence[Any]) -> bool:
+    """Whether the operation is affine in those of its arguments that vary."""
+    if op in ("add", "subtract", "negative") or not any(varies):
+        return True
+    by_second = op in ("multiply", "divide") and not varies[1]
+    return by_second or (op in ("multiply", "where") and not varies[0])
 
 
 def _select(xp: Namespace, condition: _Dual, a: _Dual, b: _Dual) -> _Dual:

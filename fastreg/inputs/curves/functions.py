@@ -17,6 +17,7 @@ ALIASES = {
         "multiply": "mul",
         "divide": "div true_divide",
         "negative": "neg",
+        "positive": "copy",
         "abs": "absolute fabs",
         "power": "pow float_power",
         "remainder": "mod",
@@ -93,10 +94,27 @@ def _clip(t: Any, x: Any, min: Any = None, max: Any = None) -> Any:
     return x if max is None else t.minimum(x, max)
 
 
+def _select(t: Any, conditions: Any, choices: Any, default: Any = 0.0) -> Any:
+    for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
+        default = t.where(condition, choice, default)
+    return default
+
+
+def _piecewise(t: Any, x: Any, conditions: Any, pieces: Any, *args: Any, **options: Any) -> Any:
+    """The last condition that holds counts, and a further piece is for where none does."""
+    conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
+    values = [piece(+x, *args, **options) if callable(piece) else piece for piece in pieces]
+    default = values.pop() if len(values) > len(conditions) else 0.0
+    return _select(t, conditions[::-1], values[::-1], default)
+
+
 def _side(t: Any, x: Any) -> Any:
     """The sign, but one at zero, so that functions built from one side keep their slope there."""
     return t.where(x < 0, -1.0, 1.0)
 
+
+SMOOTH = frozenset({"power", "cbrt", "logaddexp", "xlogy", "sinc", "atan2", "tanh", "asinh"})
+"""Their pieces join without a kink."""
 
 COMPOSITE: dict[str, Callable[..., Any]] = {
     "positive": lambda t, x: x,
@@ -108,6 +126,8 @@ COMPOSITE: dict[str, Callable[..., Any]] = {
     "maximum": lambda t, a, b: t.where(t.less(a, b) | t.not_equal(b, b), b, a),
     "minimum": lambda t, a, b: t.where(t.less(b, a) | t.not_equal(b, b), b, a),
     "clip": _clip,
+    "select": _select,
+    "piecewise": _piecewise,
     "sign": lambda t, x: t.where(x > 0, 1.0, t.where(x < 0, -1.0, x)),
     "heaviside": lambda t, x, at_zero: t.where(t.equal(x, 0), at_zero, (t.sign(x) + 1.0) * 0.5),
     "ceil": lambda t, x: -t.floor(-x),

@@ -13,7 +13,6 @@ from fastreg.inputs.curves.recording import Tape, UntraceableError, Value
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": lambda t, params, x, *_: x,
-    "copy": lambda t, params, x: x,
     "convert_element_type": lambda t, params, x: t.lift(x).astype(params["new_dtype"]),
     "integer_pow": lambda t, params, x: x ** params["y"],
     "select_n": lambda t, params, condition, no, yes: t.where(condition, yes, no),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from fastreg.core.curves import Curve
 from fastreg.core.curves.black_box import BlackBox
 from fastreg.core.curves.expression import Expression, Node
 from fastreg.core.seams import State
-from fastreg.inputs.curves.predictors import Bundle, as_called
+from fastreg.inputs.curves.predictors import FIRST, Bundle, as_called
 from fastreg.inputs.curves.recording import Tape, UntraceableError
 from fastreg.inputs.problem import Problem
 
@@ -73,15 +74,15 @@ def black_box(
     It is given NumPy arrays, or those of the data's library if it takes no others.
     """
     xp, (x, start) = problem.library.xp, _first_fit(problem, given)
-    function = _OnNumbers(model, axis, None)
+    function, arguments = _OnNumbers(model, axis, None), (as_called(x, axis).copy(), *start)
     with np.errstate(all="ignore"):
         try:
-            values = function.at(x, start)
+            values = function.call(arguments, x.shape[:1])
         except TypeError:
             if xp is np or is_jax_namespace(xp):
                 raise
             function = _OnNumbers(model, axis, xp.asarray)
-            values = function.at(x, start)
+            values = function.call(arguments, x.shape[:1])
     box = BlackBox(function, len(start), _ROUNDING[4 if values.dtype == np.float32 else 8])
     is_staged = any(map(is_traced, [values, *problem.rows.blocks, *given.values()]))
     if not (is_staged and is_jax_array(values)):
@@ -118,29 +119,38 @@ def _first_fit(problem: Problem, given: State) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class _OnNumbers:
+    """The user's function as a black box calls it."""
+
     model: Callable[..., Any]
     axis: int | None
     convert: Callable[[Any], Array] | None
 
-    def __call__(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
-        values = np.empty((len(points), len(x)))
-        for i, parameters in enumerate(points):
-            values[i] = self.at(x, parameters)
+    def singly(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        values, own = np.empty(x.shape[:-1]), as_called(x, self.axis).copy()  # it may write to x
+        for i, arguments in enumerate(zip(own, *points.T, strict=True)):
+            values[i] = self.call(arguments, values.shape[1:])
         return values
+
+    def at_once(self, x: np.ndarray, points: np.ndarray) -> np.ndarray | None:
+        own = np.moveaxis(x, -1, 0) if self.axis == FIRST else as_called(x, self.axis)
+        with suppress(Exception):  # if it is the function's own, it comes again for a single fit
+            values = self.model(own.copy(), *points.T[..., None].copy())
+            if type(values) is np.ndarray and values.shape == x.shape[:-1]:
+                return values.astype(np.float64, casting="safe", copy=True)
+        return None
 
     def native(self, x: Array, parameters: Array) -> Array:
         return self.model(as_called(x, self.axis), *parameters)
 
-    def at(self, x: np.ndarray, parameters: np.ndarray) -> Array:
-        arguments = [as_called(x, self.axis).copy(), *parameters]  # it may write to its x
+    def call(self, arguments: Sequence[Any], shape: tuple[int, ...]) -> Array:
         result = self.model(*(map(self.convert, arguments) if self.convert else arguments))
         values = result if type(result) is np.ndarray or is_jax_array(result) else to_host(result)
         if values.dtype.kind not in "biuf":
             kind = values.dtype if values.dtype.kind == "c" else type(result).__name__
             raise TypeError(f"model must return real numbers, not {kind}")
-        if values.shape != x.shape[:1]:
+        if values.shape != shape:
             raise ValueError(
-                f"model must return a value for each row, shape {x.shape[:1]}, but for an x of "
+                f"model must return a value for each row, shape {shape}, but for an x of "
                 f"shape {arguments[0].shape} it returned {values.shape}; several predictors go "
                 "in a tuple, x=(x1, x2), and the model takes them as x[0] and x[1]"
             )

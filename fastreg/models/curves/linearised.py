@@ -23,12 +23,14 @@ class Newton(NamedTuple):
 
 @dataclass(frozen=True)
 class CurveStep(Step):
-    """With `wide`, the products are summed and solved on wide numbers."""
+    """With `wide`, the products are summed and solved on wide numbers. For `two_sided`, see
+    kinks.py."""
 
     model: LinearModel
     curve: Curve
     bounded: bool
     wide: bool = False
+    two_sided: bool = False
 
     @property
     def whole_fit(self) -> bool:  # type: ignore[override]

@@ -12,6 +12,7 @@ from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import pack
 from fastreg.core.wide import WideNamespace, rounded, widen
+from fastreg.models.curves.kinks import begin_slide, blended, linearise
 from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
 from fastreg.models.curves.search import Memory, trial_of
 from fastreg.models.iteration import endings
@@ -20,6 +21,8 @@ from fastreg.models.observations import Observations
 _SLACK = {True: 2e-5, False: 1e-4}
 """The most that a further step may change the fitted values, relative to the residuals: with exact
 derivatives, and with finite differences."""
+
+_CANCELLATION = 30.0  # of the parameters' terms to y
 
 
 @dataclass(frozen=True)
@@ -68,15 +71,21 @@ class Summing(CurveStep):
 
 @dataclass(frozen=True)
 class Report(Summing):
-    """Takes one last, undamped step. Sets "widen" where the Jacobian needs wide numbers."""
+    """Takes one last, undamped step. Sets "widen" where the Jacobian needs wide numbers, and
+    "stuck" where a kink may have stopped the search."""
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
-        seen, jacobian, residual = self.linearise(xp, data, state, trial_of(xp, self, state))
+        point = trial_of(xp, self, state)
+        seen, jacobian, residual, terms = linearise(xp, self, data, state, point)
         sizes = join(xp, [xp.sum(xp.abs(seen.x), axis=-1)[..., None], xp.abs(seen.y)])
-        return self.terms(xp, state, seen, jacobian, residual, sizes=seen.masked(xp, sizes))
+        return self.terms(
+            xp, state, seen, jacobian, residual, sizes=seen.masked(xp, sizes), **terms
+        )
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         xp, gram, point = WideNamespace(xp), sums["gram"], trial_of(xp, self, state)
+        if self.two_sided:
+            gram, on_kink = blended(xp, self, sums, state, point)
         sums = {name: rounded(total) for name, total in sums.items()}
         rss, norms = sums["gram"][..., -1, -1], column_norms(xp, gram)
         response, level = sums["response"], state["anchor"][..., 0]
@@ -97,6 +106,10 @@ class Report(Summing):
         is_finite = in_range & xp.isfinite(sums["sizes"][..., 0])
         too_few = fields["nobs"] < float(max(point.shape[-1], self.model.min_rows))
         kept, failed = kept_columns(xp, factor), endings(state)
+        if not self.curve.is_exact:
+            # Without wide numbers, a run to infinity ends where its huge terms seem aliased.
+            cancels = squared_norm(xp, point * norms) > _CANCELLATION**2 * squares
+            is_stationary = is_stationary & ~(cancels & xp.any(~kept, axis=-1) & ~is_exact)
         conditions = {
             Status.TOO_FEW_ROWS: too_few,
             Status.NONFINITE: failed[Status.NONFINITE] | ~is_finite,
@@ -105,13 +118,19 @@ class Report(Summing):
         }
         fields["status"] = first_status(xp, conditions)
         fields |= self._estimates(xp, state, fields, factor, self.clipped(xp, state, point + step))
+        has_ended = is_finite & ~too_few & (state["ending"] == float(Status.OK))
+        if self.two_sided:
+            on_kink = on_kink & has_estimates(fields["status"])
+            fields["across"] = xp.where(on_kink[..., None], state["across"], 0.0)
+        elif self.curve.may_kink:
+            width = xp.sqrt(decrement / rss)
+            fields |= begin_slide(xp, state, has_ended & ~is_stationary, step, width)
         if self.wide or not self.curve.is_exact:
             return fields
 
         inflation = xp.sum(squared_norm(xp, factor.mT) * norms * norms, axis=-1)
         is_tight = xp.any(~kept & ~idle & (norms > 0.0), axis=-1)
         is_tight = is_tight | (inflation > self._most_inflation)
-        has_ended = is_finite & ~too_few & (state["ending"] == float(Status.OK))
         return fields | {"widen": is_tight & has_ended}
 
     def _idle(self, xp: Namespace, start: Array, point: Array, norms: Array, floor: Array) -> Array:

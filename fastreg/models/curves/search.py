@@ -23,6 +23,7 @@ from fastreg.models.iteration import Advance, Iteration, Working, begin
 
 _FIRST_DAMPING, _SLIGHT_DAMPING = 1e-3, 1e-6
 _MEMORY = 0.7  # how much of its past scale a parameter keeps at each step
+_DWARFED = 0.2  # the share of y's squares that a start must account for
 
 _COLLAPSE = 0.03
 """A trial fails if a parameter keeps less than this share of its effect, relative to the residuals.
@@ -103,7 +104,8 @@ class Search(CurveStep, Iteration):
         xp, gram, old = WideNamespace(xp), sums["gram"], Memory.recall(state)
         trial, norms = trial_of(xp, self, state), column_norms(xp, gram)
         rss = rounded(gram[..., -1, -1:])
-        floor = self.rounding(xp, rounded(sums["squares"])[..., 0, 0], trial, norms)[..., None]
+        squares = rounded(sums["squares"])[..., 0]
+        floor = self.rounding(xp, squares[..., 0], trial, norms)[..., None]
         finite = xp.isfinite(rss + floor)
         gram = without(xp, gram, self.pressed(xp, state, trial, gram))
         undamped = newton(xp, gram, norms * self.resolution)
@@ -124,8 +126,12 @@ class Search(CurveStep, Iteration):
         damping = xp.maximum(damping, xp.full_like(damping, self.resolution**2))
         scale = xp.maximum(norms, _MEMORY * remembered)
         # With little damping, rounding errors would drive a parameter that others explain.
-        adrift = ~kept_columns(xp, undamped.factor) & (damping < _SLIGHT_DAMPING)
-        step, promise = _damped(xp, without(xp, gram, adrift), damping * scale * scale)
+        held = ~kept_columns(xp, undamped.factor) & (damping < _SLIGHT_DAMPING)
+        if any(self.curve.amplitudes):
+            # A start far smaller than y would throw its shape far off, so it first only grows.
+            is_dwarfed = is_first & (xp.abs(rss - squares) < _DWARFED * squares)
+            held = held | (is_dwarfed & beside(xp, ~np.array(self.curve.amplitudes), norms))
+        step, promise = _damped(xp, without(xp, gram, held), damping * scale * scale)
         blur, none = 4.0 * floor * xp.sqrt(rss), xp.zeros_like(rss)
         onward = Memory(trial, step, scale, rss, blur, decrement, damping, promise, none)
 
