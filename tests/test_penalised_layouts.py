@@ -88,21 +88,20 @@ def test_groups_and_shared_designs(predictors):
     assert_allclose(fr.ridge(X, [y, 2 * y], 1).coef[1], 2 * fr.ridge(X, y, 1).coef)
 
 
-@every_model
-@pytest.mark.parametrize("name", ["strict", "jax", "cupy"])
-def test_back_ends(model, setting, name):
+@pytest.mark.parametrize(
+    ("model", "setting", "name"),
+    [
+        *((*call, "strict") for call in CALLS),
+        *(("ridge", "gcv", name) for name in ("jax", "cupy", "cupy-emulated")),
+        *(("lasso", "bic", name) for name in ("jax", "cupy")),
+        ("lasso", 0.2, "jax-portable"),
+    ],
+)
+def test_back_ends_beyond_the_support_table(model, setting, name):
     X, y = sample(3, 12, 2)
     y[0, 0] = np.nan
     fit = getattr(backends.load(name), model)(X, y, setting)
     assert_allclose(fit.coef, getattr(fr, model)(X, y, setting).coef, rtol=1e-8, atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("model", "setting", "name"),
-    [("lasso", 0.2, "jax-portable"), ("ridge", "gcv", "cupy-emulated")],
-)
-def test_iteration_on_compiled_back_ends(model, setting, name):
-    test_back_ends(model, setting, name)
 
 
 def test_float32_stays_float32():
