@@ -121,6 +121,10 @@ def test_the_search_finds_the_scale_of_clusters(model, far):
     assert np.std(fit.fitted - np.sin(x)) < 0.15
 
 
+def test_cross_validation_seldom_interpolates_a_short_series():
+    assert np.mean(fr.kernel_smooth(*wave(400, 12)).df > 9) < 0.15
+
+
 def test_kernel_far_from_the_data():
     assert_close(fr.kernel_smooth([0, 1, 2], [5, 6, 7], 0.1, 0, at=[-1e6, 50]).fitted, [5, 7])
 

@@ -81,10 +81,12 @@ def _left_out_error(series: Series, step: LocalFit, jumps: Array, bandwidths: Ar
     series, jumps = series.select(repeated), repeated(jumps)
     fits = _fit(series, xp.reshape(bandwidths, (-1, 1)), step, reach=_REACH_OF_SEARCH)
     rest = 1.0 - series.weighted(fits["pull"])
-    error = xp.where(
-        rest > step.precision.gram_noise**0.5, (series.y - fits["value"]) / rest, jumps
-    )
-    return xp.reshape(xp.sum(series.weighted(error * error), axis=-1), bandwidths.shape)
+    is_reached = rest > step.precision.gram_noise**0.5
+    error = xp.where(is_reached, (series.y - fits["value"]) / rest, jumps)
+    score = xp.sum(series.weighted(error * error), axis=-1, keepdims=True)
+    if step.degree:  # a neighbour's y flatters a polynomial, which would swing wildly there
+        score = score * (series.nobs / series.total(xp.astype(is_reached, rest.dtype))) ** 4
+    return xp.reshape(score, bandwidths.shape)
 
 
 def _jumps(series: Series) -> Array:
