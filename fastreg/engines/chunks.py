@@ -251,18 +251,23 @@ def _run_in_turn(chunk: Chunk, sweep: Sweep, windows: Array, fresh: int) -> None
                     sweep(step, chunk, fits[first : first + size])
 
 
-def row_ranges(chunk: Chunk, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row and the number of rows of the fits at these positions, on the host."""
+def row_ranges(chunk: Chunk, fits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The first row and the number of rows of the fits at these positions, or of all, on the host.
+
+    They may be views of the layout's own tables.
+    """
     batch, ranges = chunk.batch, chunk.batch.rows.ranges
+    count = chunk.count if fits is None else len(fits)
     if ranges is None:
-        return np.zeros(len(fits), np.int64), np.full(len(fits), batch.rows.length, np.int64)
-    flat = chunk.first + fits
+        return np.zeros(count, np.int64), np.full(count, batch.rows.length, np.int64)
 
     def of_fits(table: np.ndarray) -> np.ndarray:
         if table.size == 1:
-            return np.full(len(flat), table.item())
+            return np.full(count, table.item())
         if table.shape == batch.shape and table.flags.c_contiguous:
-            return table.take(flat)
+            own = table.ravel()[chunk.first : chunk.first + chunk.count]
+            return own if fits is None else own.take(fits)
+        flat = chunk.first + (np.arange(count) if fits is None else fits)
         return np.broadcast_to(table, batch.shape)[np.unravel_index(flat, batch.shape)]
 
     start, length = of_fits(ranges.start), of_fits(ranges.length)

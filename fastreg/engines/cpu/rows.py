@@ -172,9 +172,11 @@ class TileRows:
         """
         p, runs, streams = self._p, self._runs, []
         for block, origins in self._blocks:
-            if block.operand.shared if runs is None else runs.order is not None:
+            first: Value = 0
+            if runs is not None and runs.order is None:
+                first = p.multiply(runs.starts[0], block.row_stride)
+            elif block.operand.shared:  # any other moves on with the fits, whatever the order
                 continue
-            first = 0 if runs is None else p.multiply(runs.starts[0], block.row_stride)
             distance = p.add(p.add(first, block.ahead), p.multiply(index, block.pace))
             size = p.lanes * block.operand.width * block.operand.dtype.itemsize
             start = p.offset(origins[0], distance)

@@ -32,7 +32,7 @@ def sweep(step: Step, chunk: Chunk, fits: np.ndarray | None) -> None:
         return
     longest = rows.length
     if rows.ranges is not None:
-        start, length = row_ranges(chunk, _positions(tasks))
+        start, length = row_ranges(chunk, fits)
         tasks, longest = tasks._replace(start=start, length=length), length.max(initial=0)
     is_long = longest > LONGEST
     # A step of a loop meets the same arrays again, unless another has added to them meanwhile.
