@@ -385,3 +385,15 @@ def test_what_only_pandas_has(data):
     assert_close(coded.predict(pd.DataFrame({"n": [1, 7]})), [coded.coef[0], NAN])
     nulls = fr.ols("y ~ z", data.assign(f=data.f.astype(object)), by="f")
     assert nulls.to_frame("fits", backend="pyarrow")["f"].to_pylist() == ["A", "B", "C", None]
+
+
+@pytest.mark.parametrize("collide", [False, True])
+def test_text_keys_stay_apart_even_if_their_hashes_collide(collide, monkeypatch):
+    pl = pytest.importorskip("polars")
+    if collide:
+        monkeypatch.setattr(pl.Series, "hash", lambda text: text.is_null().cast(pl.UInt64))
+    rng = np.random.default_rng(0)
+    which, y = rng.integers(0, 4, 3000), rng.normal(size=3000)
+    frame = pl.DataFrame({"key": pl.Series(["", "a", "b", None])[which], "y": y})
+    means = [y[which == i].mean() for i in range(4)]
+    np.testing.assert_allclose(fr.ols("y ~ 1", frame, by="key").coef[:, 0], means)

@@ -16,6 +16,8 @@ def cluster_codes(labels: Any, library: Library) -> Array:
     if not is_on_host(labels):
         return _ranks(labels, library)
     shape: tuple[int, ...] = (-1,)
+    if series.is_series(labels):
+        labels = Key.of("cluster", labels).column  # an array, if they are plain integers
     if not series.is_series(labels) and not isinstance(labels, str):
         is_text = isinstance(labels, list | tuple) and np.asarray(labels).dtype.kind == "U"
         labels = np.array(labels, dtype=object) if is_text else np.asanyarray(labels)

@@ -99,7 +99,7 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
     in_parts = isinstance(X, formulas.OnPart)
     predictors, x, terms = _learn(right, x_names, columns, options.intercept, usable, in_parts)
 
-    dates = tuple(str(n) for n in x_names if not columns.is_float(n) and series.is_time(columns[n]))
+    dates = tuple(str(n) for n in x_names if n not in columns.floats and series.is_time(columns[n]))
     source = Source(columns.library, predictors, response, labels, tuple(named["by"]), has_axis)
     return FrameCall(x, y, options, terms, source, dates)
 
@@ -181,7 +181,7 @@ def _learn(
     usable: Callable[[], Any] = lambda: True,
     in_parts: bool = False,
 ) -> tuple[Recipe, Predictors, tuple[Term, ...]]:
-    if side is None or (side.is_plain and all(map(columns.is_number, names))):
+    if side is None or (side.is_plain and not columns.labels_among(names)):
         terms = plain_terms(tuple(map(str, names)), intercept=intercept)
         return Recipe(tuple(names)), plain_predictors(columns, names), terms
     from fastreg.inputs.coding import Coding
@@ -196,7 +196,7 @@ def _learn_response(
     side: formulas.Side | None, names: list[Any], columns: Selection, *, is_binary: bool = False
 ) -> tuple[Recipe, np.ndarray, tuple[str, ...]]:
     if side is None or side.is_plain:
-        text = [name for name in names if not columns.is_number(name)]
+        text = columns.labels_among(names)
         if text and not is_binary:
             name = text[0]
             raise TypeError(f"the response {name!r} must hold numbers, not {columns[name].dtype}")

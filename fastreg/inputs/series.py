@@ -120,17 +120,28 @@ def _hashed_codes(series: Series[Any]) -> np.ndarray | None:
             if series.dtype in (nw.Categorical, nw.Enum)
             else native.factorize()[0]
         )
-    if library.is_polars() and series.dtype in (nw.String, nw.Categorical, nw.Enum):
+    if library.is_polars() and series.dtype in (nw.Categorical, nw.Enum):
         pl = sys.modules["polars"]
-        native = native.cast(pl.Categorical) if series.dtype == nw.String else native
         codes = native.to_physical()
         return (codes.cast(pl.Int64).fill_null(-1) if codes.null_count() else codes).to_numpy()
     if library.is_polars():
-        return native.rank("dense").fill_null(0).to_numpy()
+        is_long_text = series.dtype == nw.String and len(series) > _SAMPLE
+        found = _numbered_hashes(native) if is_long_text else None
+        return native.rank("dense").fill_null(0).to_numpy() if found is None else found
     if library.is_pyarrow():
         encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         return encoded.indices.cast("int64").fill_null(-1).to_numpy()
     return None
+
+
+def _numbered_hashes(text: Any) -> np.ndarray | None:
+    """None if two labels collide. Even with that check, far faster than polars' categories."""
+    from fastreg.engines.cpu.grouping import small_codes
+
+    codes, span = small_codes(text.hash().to_numpy().view(np.int64))
+    codes, example = codes - span.start, np.zeros(len(span), np.int64)
+    example[codes] = np.arange(len(codes))
+    return codes if text.gather(example).gather(codes).eq_missing(text).all() else None
 
 
 def ranks(series: Series[Any]) -> np.ndarray | None:

@@ -24,7 +24,8 @@ class Selection(Mapping[Any, "Series[Any]"]):
 
     def __init__(self, frame: DataFrame[Any], names: Mapping[Any, Any], floats: set[Any]) -> None:
         """`names` maps a call's spelling to the frame's, in which the `floats` are given."""
-        self._frame, self._names, self._floats = frame, names, floats
+        self._frame, self._names = frame, names
+        self.floats = {name for name, own in names.items() if own in floats}
         self._series: dict[Any, Series[Any]] = {}
         self.library: str = frame.implementation.value
 
@@ -39,14 +40,12 @@ class Selection(Mapping[Any, "Series[Any]"]):
     def __len__(self) -> int:
         return len(self._names)
 
-    def is_float(self, name: Any) -> bool:
-        return self._names[name] in self._floats
-
-    def is_number(self, name: Any) -> bool:
-        return self.is_float(name) or series.is_number(self[name])
+    def labels_among(self, names: Iterable[Any]) -> list[Any]:
+        """Those that hold neither numbers nor dates."""
+        return [n for n in names if n not in self.floats and not series.is_number(self[n])]
 
     def numbers(self, name: Any, advice: str = "") -> np.ndarray:
-        if self.is_float(name):
+        if name in self.floats:
             return self._frame.to_native()[self._names[name]].to_numpy()
         return numbers(name, self[name], advice)
 
@@ -54,9 +53,8 @@ class Selection(Mapping[Any, "Series[Any]"]):
         """Numeric columns as (names, rows). Only a single one is not copied."""
         if len(names) == 1:
             return self.numbers(names[0])[None]
-        own = [self._names[name] for name in names]
-        if self._floats.issuperset(own):
-            return self._frame.to_native()[own].to_numpy().T
+        if self.floats.issuperset(names):
+            return self._frame.to_native()[[self._names[name] for name in names]].to_numpy().T
         return np.stack([self.numbers(name) for name in names])
 
 
