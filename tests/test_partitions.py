@@ -80,6 +80,22 @@ def test_models_that_need_rows(frame, table, model, formula, options):
     assert_same(fit(formula, table, **options), fit(formula, frame, **options))
 
 
+@pytest.mark.parametrize("types", [("M8[ms]", "M8[ns]"), (bool, object), (int, "category")])
+def test_a_key_may_have_another_type_in_each_partition(frame, types):
+    frame = frame[["x", "y"]].assign(key=(frame["w"] * 400_000_000_001).astype(types[0]))
+    parts = [frame[start::2].astype({"key": kind}) for start, kind in enumerate(types)] * 4
+    ols = partial(fr.ols, "y ~ x", by="key", cov_type="HC1", **QUICK)
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        table = dd.from_map(lambda i: parts[i], range(8), meta=frame[:0], enforce_metadata=False)
+        assert_allclose(ols(table).stderr, ols(pd.concat([frame] * 4)).stderr)
+
+
+def test_groups_that_fall_apart_are_refused(table, monkeypatch):
+    monkeypatch.setattr("fastreg.inputs.partitions._hashed", lambda key: key.index.to_numpy("u8"))
+    with pytest.raises(TypeError, match="fell apart"):
+        fr.ols("y ~ x", table, by="key", cov_type="HC1", **QUICK)
+
+
 def test_curve_fit(frame, table):
     def curve(x, a, b):
         return a + np.exp(b * x)

@@ -97,7 +97,9 @@ def split_call(arguments: Mapping[str, Any]) -> tuple[Call, dd.DataFrame]:
         if is_partitioned(value) or (is_data and not (has_frame and column_names(value))):
             raise TypeError(
                 f"beside a Dask data frame, {name} must name a column or be a Dask series of the "
-                f"same rows, not {type(value).__name__}; for several responses, pass responses="
+                f"same rows, not {type(value).__name__}"
+                + "; for several responses, pass responses="
+                * (name == "y")
             )
         return value
 
@@ -115,7 +117,7 @@ def split_call(arguments: Mapping[str, Any]) -> tuple[Call, dd.DataFrame]:
 def shuffled(table: dd.DataFrame, keys: list[Any]) -> dd.DataFrame:
     """Each group's rows in one partition, with their `NUMBER`."""
     mark = partial(_marked, keys)
-    marked = table.map_partitions(_marked_in_turn, mark, meta=mark(table._meta, 0))
+    marked = table.map_partitions(mark, meta=mark(table._meta))
     return marked.shuffle(BUCKET, ignore_index=True).drop(columns=BUCKET)
 
 
@@ -174,15 +176,18 @@ def _needed(call: Call, frame: dd.DataFrame) -> list[Any]:
     return list(dict.fromkeys(column.name for column in read.values()))
 
 
-def _marked_in_turn(part: Any, mark: Callable[..., Any], partition_info: Any = None) -> Any:
-    return mark(part, partition_info["number"])
+def _marked(keys: list[Any], part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+    hashes = [_hashed(part[key]) * np.uint64(2 * j + 1) for j, key in enumerate(keys)]
+    first = partition_info["number"] << _PARTITION_BITS if partition_info else 0
+    return part.assign(**{NUMBER: first + np.arange(len(part)), BUCKET: np.sum(hashes, axis=0)})
 
 
-def _marked(keys: list[Any], part: pd.DataFrame, number: int) -> pd.DataFrame:
-    # Keys that are equal must hash alike, whatever their type in a partition or their sign of zero.
-    is_number = pd.api.types.is_numeric_dtype
-    labels = [part[key].astype(float) + 0.0 if is_number(part[key]) else part[key] for key in keys]
-    hashes = [pd.util.hash_pandas_object(a, index=False).to_numpy() * ~a.isna() for a in labels]
-    bucket = np.sum([np.asarray(a) * np.uint64(2 * j + 1) for j, a in enumerate(hashes)], axis=0)
-    place = (number << _PARTITION_BITS) + np.arange(len(part))
-    return part.assign(**{NUMBER: place, BUCKET: bucket})
+def _hashed(key: pd.Series) -> np.ndarray:
+    """Equal for equal labels, whatever their type in this partition or their sign of zero."""
+    codes, distinct = pd.factorize(key)
+    labels = series.to_numpy(series.as_series(pd.Series(np.asarray(distinct))))
+    if (kind := labels.dtype.kind) in "mM":
+        labels = labels.astype(f"{kind}8[us]")
+    else:
+        labels = labels.astype(float) + 0.0 if kind in "biuf" else labels.astype(object)
+    return np.append(pd.util.hash_array(labels), np.uint64(0))[codes]  # a null's code is -1

@@ -24,6 +24,8 @@ def join_pieces(pieces: Sequence[Piece]) -> Fit:
     about, groups, windows = fits[0]._about, _labels(fits, "group"), _labels(fits, "row")
     places, (is_extra, *keys) = number_rows(_joined_keys(groups))
     kept = np.flatnonzero(~is_extra.values)  # these sort first
+    if np.count_nonzero(places < len(kept)) > len(kept):
+        raise TypeError("a group fell apart, as its key has several types; give by= just one")
     order, index, shape = np.argsort(places)[kept], kept, (-1, *groups[0].index.shape[1:])
     starts = np.cumsum([0, *(len(labels.keys[0]) for labels in groups)])
 
