@@ -149,7 +149,10 @@ def test_frames_keep_their_names(data):
     fit, expected = fr.ols(frame, data[1]), fr.ols(frame, Y)
     assert fit.names == fit.compute().names == ["Intercept", "rain", "sun"]
     assert_same(fit.predict(frame[["sun", "rain"]]), expected.predict(frame))
-    assert fr.linregress(frame.sun, data[1]).compute().names == ["Intercept", "sun"]
+    for x in (frame.sun, frame[["sun"]]):
+        assert fr.linregress(x, data[1]).compute().names == ["Intercept", "sun"]
+    with pytest.raises(ValueError, match="different indexes"):
+        fr.ols(frame, data[1], weights=frame.sun[::-1] ** 2)
 
 
 @CHUNKINGS
@@ -236,6 +239,8 @@ def test_types_are_as_in_memory(dtype):
     ("call", "message"),
     [
         (lambda X, y: fr.ols(X, y[..., 1:]), "the rows of X"),
+        (lambda X, y: fr.ols(X[0, 0], y[0].T), "pass y.T"),
+        (lambda X, y: fr.ols("y ~ x", pd.DataFrame(), weights=y), "cannot stand beside"),
         (lambda X, y: fr.ols(X, y[1:]), "do not broadcast"),
         (lambda X, y: fr.ols(X, y, cov_type="HC9"), "cov_type"),
         (lambda X, y: fr.ols(X, y, colour=1), "no option 'colour'"),

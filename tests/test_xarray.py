@@ -135,11 +135,21 @@ def test_pandas_objects_keep_their_names_and_labels(X, y):
     assert_same(line.coef, expected.coef)
     trend = fr.ols(pd.DataFrame({"day": y.time}), y, dim="time").to_dataset()
     assert trend.attrs == {"counted_in_days_since_1970": "day"}
+    with pytest.raises(TypeError, match="to_numpy"):
+        fr.ols(frame.set_axis(np.arange(ROWS) + 5), y, dim="time")
+    with pytest.raises(TypeError, match="Dataset or a frame"):
+        fit.predict(X)
 
 
 def test_a_join_keeps_the_order_of_the_response(X, y):
     found, expected = (fr.ols(a, y, dim="time", window=6) for a in (X[:0:-1], X[1:]))
     assert_same(found.coef, expected.coef)
+
+
+def test_groups_by_a_level_of_stacked_rows(y):
+    pooled = y.stack(row=["time", "lon"])
+    found = fr.linregress(pooled.time, pooled, dim="row", by="lon").to_dataset().slope
+    assert_same(found.transpose("lat", "lon"), fr.linregress(y.time, y, dim="time").slope)
 
 
 def test_windows_keep_cftime_dates(y):
@@ -297,6 +307,8 @@ def test_moments_of_cubes_add_on_one_grid(y):
     xr.testing.assert_allclose(total.linregress().to_dataset(), expected.to_dataset())
     with pytest.raises(ValueError, match="one grid"):
         total + fr.moments(late.time, late[:, ::-1], degree=1, dim="time")
+    with pytest.raises(TypeError, match="plain array"):
+        total.ridge(y.lon)
 
 
 def test_jax_arrays_inside_stay_in_jax(y):

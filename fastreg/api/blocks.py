@@ -13,7 +13,7 @@ from fastreg.engines import dask
 from fastreg.engines.dask import Operand, Operands
 from fastreg.inputs.blocks import Blocks, read_blocks
 from fastreg.inputs.cubes import Cube
-from fastreg.inputs.roles import PARAMETERS, ROWS, VECTOR, is_windowed, put_together
+from fastreg.inputs.roles import PARAMETERS, PREDICTORS, ROWS, VECTOR, is_windowed, put_together
 from fastreg.results.fit import Fit
 from fastreg.results.lazy import Lazy, LazyFit
 
@@ -29,15 +29,21 @@ def fit_blocks(model: Callable[..., Any], arguments: Mapping[str, Any], cube: Cu
             "progress=True cannot follow fits that run later; compute them under "
             "dask.diagnostics.ProgressBar, or pass them to distributed.progress"
         )
+    if any(isinstance(arguments.get(name), str) for name in PREDICTORS):
+        raise TypeError(
+            "a formula reads a frame or a Dataset, so Dask arrays cannot stand beside it; "
+            "put them in that, or compute them"
+        )
     call = read_blocks({**arguments, "progress": False})
     is_cut = any(operand.is_cut_along(ROWS) for operand in call.operands.values())
-    merges = model is moments or (is_cut and needs_only_moments(model, call.fixed))
-    merges = merges and "x.0" not in call.operands
+    of_moments = model is moments or needs_only_moments(model, call.fixed)
+    of_moments = of_moments and "x.0" not in call.operands  # the model will refuse such a tuple
+    merges = of_moments and (is_cut or model is moments)
     if is_cut and not merges:
         _check_rows_can_be_joined(model, call)
     whole = {axis for operand in call.operands.values() for axis in operand.axes}
     chunks = dask.common_chunks(call.operands, whole - {*call.batch, *[ROWS] * merges})
-    sample = _sample(model, call, is_short=merges)
+    sample = _sample(model, call, is_short=of_moments)
     axes = _axes(call, sample)
     chunks = {axis: (size,) for axis, size in zip(axes, sample.shape, strict=False)} | chunks
     if merges:

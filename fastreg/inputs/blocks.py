@@ -12,9 +12,18 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from fastreg.engines.dask import Operand, Operands
-from fastreg.inputs.dimensions import PREDICTORS
+from fastreg.inputs.frames import check_alignment
 from fastreg.inputs.keys import Key, as_keys, number_rows
-from fastreg.inputs.roles import OUTER, ROWS, has_cubes, is_chunked, is_windowed, role_of
+from fastreg.inputs.roles import (
+    OUTER,
+    PREDICTORS,
+    ROWS,
+    has_cubes,
+    is_chunked,
+    is_windowed,
+    own_axes,
+    role_of,
+)
 from fastreg.inputs.series import as_series, is_frame, is_series
 
 
@@ -40,10 +49,7 @@ class NamedColumns:
     """A frame or a series of predictors, which can be cut like an array and keeps its names."""
 
     table: Any  # of narwhals
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.table.shape)
+    shape: tuple[int, ...]  # just the rows, if it stands for one predictor
 
     @property
     def ndim(self) -> int:
@@ -63,6 +69,7 @@ class Blocks(NamedTuple):
 
 def read_blocks(arguments: Mapping[str, Any]) -> Blocks:
     """For arguments that have been `taken_apart`."""
+    check_alignment(dict(arguments))
     roles = {name: role for name in arguments if (role := role_of(name))}
     arrays = {name: _as_array(name, arguments[name]) for name in roles}
     arrays = {name: a for name, a in arrays.items() if a is not None}
@@ -115,10 +122,8 @@ def _as_array(name: str, value: Any) -> Any:
     if name in PREDICTORS and (is_frame(value) or is_series(value)):
         import narwhals as nw
 
-        is_column = is_series(value)
-        return NamedColumns(
-            as_series(value) if is_column else nw.from_native(value, eager_only=True)
-        )
+        table = as_series(value) if is_series(value) else nw.from_native(value, eager_only=True)
+        return NamedColumns(table, table.shape[: len(own_axes(name))])
     if not np.ndim(value):
         return None
     return value if is_array_api_obj(value) else np.asarray(value)

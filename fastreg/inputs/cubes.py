@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.inputs import dimensions, formulas, series
-from fastreg.inputs.dimensions import Dims, own_axes
+from fastreg.inputs.dimensions import Dims
 from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
 from fastreg.inputs.roles import (
     OUTER,
     PARAMETERS,
     POINTS,
+    PREDICTORS,
     ROWS,
     TERMS,
     is_labelled,
     is_windowed,
+    own_axes,
     role_of,
 )
 from fastreg.inputs.tables import Table
@@ -88,7 +90,7 @@ def read_cubes(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Cube]:
 
     call = dict(arguments)
     sources = [call[name] for name in ("y", "Y", *call) if is_labelled(call.get(name))]
-    lead = next((name for name in dimensions.PREDICTORS if name in call), "")
+    lead = next((name for name in PREDICTORS if name in call), "")
     variables = _read_dataset(call, lead)
     if isinstance(call.get("y"), xr.Dataset):
         call["y"] = call["y"].to_dataarray("response")

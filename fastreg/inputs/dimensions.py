@@ -11,17 +11,12 @@ from fastreg.core.arrays import Array
 from fastreg.inputs import series
 from fastreg.inputs.calendars import as_days, calendar_of, since_1970
 from fastreg.inputs.options import COLUMN_OPTIONS
-from fastreg.inputs.roles import ROWS, TERMS, VECTOR, is_labelled, role_of
+from fastreg.inputs.roles import PREDICTORS, ROWS, TERMS, is_labelled, own_axes, role_of
 from fastreg.inputs.tables import Table, numbers
 
 Dims: TypeAlias = tuple[Hashable, ...]
 
-PREDICTORS = ("X", "x", VECTOR, "covariates")
-
-
-def own_axes(name: str) -> tuple[str, ...]:
-    """Keys and times have no role, and lie along the rows."""
-    return role.axes if (role := role_of(name)) else (ROWS,)
+_RELABEL = "give them the same coordinates, or pass one's .to_numpy() to match its rows by position"
 
 
 def labelled(call: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
@@ -82,14 +77,15 @@ def aligned(arrays: Mapping[str, Any], dim: Hashable) -> dict[str, Any]:
         joined = xr.align(*(arrays[name] for name in names), join=join, copy=False)
     except ValueError as error:
         raise ValueError(f"{', '.join(arrays)} do not align: {error}") from None
+    except TypeError:
+        raise TypeError(f"{', '.join(arrays)} have labels of unlike types; {_RELABEL}") from None
     if join == "inner" and (order := _restoring_order(arrays[names[0]], joined[0])):
         joined = tuple(array.isel(order, missing_dims="ignore") for array in joined)
     found = dict(zip(names, joined, strict=True))
     for name, array in found.items():
         if lost := [d for d, size in array.sizes.items() if arrays[name].sizes[d] > size == 0]:
             raise ValueError(
-                f"{name} shares no label of {lost[0]!r} with the other arguments; "
-                "give them the same coordinates, as with assign_coords"
+                f"{name} shares no label of {lost[0]!r} with the other arguments; {_RELABEL}"
             )
         if dim not in array.dims and ROWS in own_axes(name):
             # Weights may be constant along the rows, but a predictor that is must be a mistake.

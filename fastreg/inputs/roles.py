@@ -27,6 +27,8 @@ OUTER = ("candidates", "Y")
 VECTOR = "X.only"
 """Stands for an `X` that is one predictor, (..., n)."""
 
+PREDICTORS = ("X", "x", VECTOR, "covariates")
+
 _ROLES = {
     "X": Role((ROWS, TERMS)),
     "covariates": Role((ROWS, TERMS), "none"),
@@ -41,6 +43,11 @@ _ROLES = {
 def role_of(name: str) -> Role | None:
     """None for an argument that is no array. Each of a tuple of predictors is like `x`."""
     return _ROLES.get("x" if name.startswith(("X.", "x.")) else name)
+
+
+def own_axes(name: str) -> tuple[str, ...]:
+    """Keys and times have no role, and lie along the rows."""
+    return role.axes if (role := role_of(name)) else (ROWS,)
 
 
 def taken_apart(call: Mapping[str, Any], *, one_predictor: bool) -> dict[str, Any]:

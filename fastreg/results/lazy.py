@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NoReturn, Self
 
 import dask.array as da
@@ -49,7 +50,7 @@ class Lazy(DaskMethodsMixin):  # type: ignore[misc]
         value = getattr(_follow(self._path, self._sample), name)
         if callable(value):
             return partial(self._call, name)
-        return self._part(name, partial(_attribute, name), value)
+        return self._part(name, attrgetter(name), value)
 
     def __dir__(self) -> list[str]:
         own = dir(_follow(self._path, self._sample))
@@ -166,10 +167,6 @@ class LazyFit(Lazy, Batch):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n  terms: {', '.join(self._about.names)}"
-
-
-def _attribute(name: str, result: Any) -> Any:
-    return getattr(result, name)
 
 
 def _result_of(name: str, args: Any, keywords: Any, result: Any) -> Any:

@@ -17,6 +17,7 @@ from fastreg.inputs.roles import (
     by_name,
     is_chunked,
     is_labelled,
+    own_axes,
     put_together,
     role_of,
     taken_apart,
@@ -70,7 +71,7 @@ def _by_name(fit: Any, method: str, call: dict[str, Any], cube: Cube) -> Any:
     others = {d: None for a in arrays.values() for d in a.dims if d not in (*kept, dim, TERMS)}
     axes = (*others, *kept, dim)
     for name in filter(role_of, arrays):
-        own = dimensions.own_axes(name)[1:]
+        own = own_axes(name)[1:]
         call[name] = dimensions.in_order(name, arrays[name], (*axes, *own))
 
     values = _by_position(fit, method, call | dimensions.key_columns(arrays, dim))
@@ -94,9 +95,12 @@ def _as_fitted(x: Any, cube: Cube) -> Any:
     elif cube.variables and cube.term_dim in x.dims and cube.term_dim in x.coords:
         if absent := [name for name in cube.variables if name not in x.indexes[cube.term_dim]]:
             raise ValueError(f"X lacks {absent[0]!r} along {cube.term_dim!r}")
-        x = x.sel({cube.term_dim: list(cube.variables)})
+        if tuple(x.indexes[cube.term_dim]) != cube.variables:  # selecting copies all of it
+            x = x.sel({cube.term_dim: list(cube.variables)})
     elif cube.term_dim is not None and cube.term_dim not in x.dims:
         raise ValueError(f"X needs its predictors along {cube.term_dim!r}, but has {x.dims}")
+    elif cube.term_dim is None and len(cube.variables) > 1:
+        raise TypeError(f"X must be a Dataset or a frame of {cube.variables}, as when fitted")
     return x
 
 
