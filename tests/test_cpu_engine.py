@@ -158,3 +158,16 @@ def test_cache_survives_damage_and_an_unusable_folder(monkeypatch, tmp_path):
     assert cache.cached("key", lambda: b"third") == b"third"
     monkeypatch.setenv("FASTREG_CACHE_DIR", str(entry / "below a file"))
     assert cache.cached("key", lambda: b"fourth") == b"fourth"
+
+
+def test_cache_drops_its_own_stalest_entries(monkeypatch, tmp_path):
+    monkeypatch.setenv("FASTREG_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 16 * 400)
+    others = [tmp_path / f"{digit:x}.txt" for digit in range(16)]
+    for path in others:
+        path.write_bytes(bytes(1000))
+    for key in range(200):
+        cache.cached(str(key), lambda: bytes(68))
+        assert cache.cached("in use", lambda key=key: bytes([key])) == bytes([0])
+    assert all(path.exists() for path in others)
+    assert len(list(tmp_path.iterdir())) <= 16 * (1 + 5) + 1

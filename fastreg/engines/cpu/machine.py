@@ -14,8 +14,6 @@ from fastreg.engines.cpu.cache import cached
 Kernel = Callable[[int, int, int, int], None]
 """Takes the addresses of its arguments and of its scratch space, and a range of tasks."""
 
-_WORTH_CACHING = 150_000  # characters of source: about a fifth of a second
-
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half-way through
     os.register_at_fork(
@@ -61,8 +59,6 @@ def _machine_code(source: str, optimisation: int) -> bytes:
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             return _target(optimisation).emit_object(module)
 
-    if len(source) < _WORTH_CACHING:
-        return emit()
     compiler = llvm.llvm_version_info, llvm.get_process_triple(), _features(), optimisation
     return cached(f"{compiler}{source}", emit)
 
