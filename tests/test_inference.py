@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
 from fastreg.core.distributions import t_tail
-from fastreg.results.tails import f_tail, two_sided
+from fastreg.results.tails import f_tail, quantile, two_sided
 
 
 @mpmath.workdps(60)
@@ -142,3 +142,9 @@ def test_many_fits_test_as_each_does_alone(cov_type):
 
     for together, few in zip(everything(fit), everything(fit[:4]), strict=True):
         assert_allclose(together[:4], few, 1e-9)
+
+
+@pytest.mark.parametrize("level", [0.01, 0.5, 0.95, 0.999999, 1 - 1e-15])
+@pytest.mark.parametrize("df", [np.arange(-1, 60), np.arange(3000), [0.2, 1.5, 1e9, np.nan], 7])
+def test_quantiles_match_scipy(level, df):
+    assert_allclose(quantile(np.array(df, float), level), stats.t.isf((1 - level) / 2, df), 1e-11)

@@ -31,6 +31,17 @@ def t_tail(xp: Namespace, t: Array, df: Array, *, log: bool = False) -> Array:
     return xp.where(central, 1.0 - value, value)
 
 
+def t_quantile_step(xp: Namespace, t: Array, df: Array, log_tail: Array) -> Array:
+    """Newton's step in log t, towards the t > 0 at which `t_tail` has this logarithm.
+
+    That logarithm is concave in log t, so the steps converge from any start.
+    """
+    _, y, log_x = _beta_point(xp, t, df)
+    scale, exponent = _beta_term(xp, 0.5 * df, y, log_x)  # t times the density
+    own = t_tail(xp, t, df, log=True)
+    return (own - log_tail) * xp.exp(own - exponent) / (2.0 * scale)
+
+
 def f_tail(xp: Namespace, statistic: Array, df: Array, df_resid: Array, most: int) -> Array:
     """P(F > statistic), for whole `df` from 1 to `most`.
 

@@ -1,6 +1,9 @@
 """Tail probabilities and quantiles, on the host."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
@@ -11,6 +14,8 @@ from fastreg.core.checks import as_level
 from fastreg.core.seams import State, Step
 
 _FUSED_DF = (1, 9, 33)  # the most degrees of freedom of each kernel for F
+_TABULATED = 2048  # degrees of freedom
+_MOST_NEWTON_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,13 @@ class _FTail(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         arguments = state["statistic"], state["df"], state["df_resid"]
         return {"value": distributions.f_tail(xp, *arguments, self.most)}
+
+
+@dataclass(frozen=True)
+class _QuantileStep(Step):
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        arguments = state["t"], state["df"], state["log_tail"]
+        return {"value": distributions.t_quantile_step(xp, *arguments)}
 
 
 @dataclass(frozen=True)
@@ -67,21 +79,42 @@ def interval(centre: np.ndarray, stderr: np.ndarray, df: np.ndarray, level: floa
 
 def quantile(df: np.ndarray, level: float) -> np.ndarray:
     """The t that leaves 1 - level in both tails together."""
-    from scipy.special import stdtrit
-
-    # Quantiles are slow, and df repeat. Whole ones index a table, which spares a sort.
-    tail, df = (1 - as_level(level)) / 2, np.asarray(df)
+    level, df = as_level(level), np.asarray(df)
     if _is_asymptotic(df):
-        return np.broadcast_to(-stdtrit(np.inf, tail), df.shape)
+        return np.full(df.shape, _normal_quantile(level))
+    # Quantiles are slow, and df repeat. Whole ones index a table, which spares a sort.
     counts = np.fmax(df, 0)
-    if (most := counts.max(initial=0)) < df.size and np.all(
+    if (most := counts.max(initial=0)) < max(df.size, _TABULATED) and np.all(
         (whole := counts.astype(np.intp)) == counts
     ):
-        table, least = np.full(int(most) + 1, np.nan), int(np.fmin.reduce(df, None, initial=most))
-        table[least:] = -stdtrit(np.arange(least, most + 1), tail)
-        return table[whole]
+        if most < _TABULATED:
+            return _first_quantiles(level)[whole]
+        return _t_quantiles(np.arange(most + 1.0), level)[whole]
     distinct, inverse = np.unique(df, return_inverse=True)
-    return -stdtrit(distinct, tail)[inverse].reshape(df.shape)
+    return _t_quantiles(distinct, level)[inverse].reshape(df.shape)
+
+
+def _normal_quantile(level: float) -> float:
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+@lru_cache(maxsize=16)
+def _first_quantiles(level: float) -> np.ndarray:
+    return _t_quantiles(np.arange(_TABULATED), level)
+
+
+@np.errstate(all="ignore")
+def _t_quantiles(df: np.ndarray, level: float) -> np.ndarray:
+    """Not SciPy's, whose import takes longer than all the rest of a first fit."""
+    level = max(level, 1e-100)  # below which the square of t underflows
+    df, z = np.where(df > 0, df, np.nan).astype(float), max(_normal_quantile(level), level)
+    t, log_tail = z + z * (z * z + 1) / (4 * np.fmax(df, 1)), np.array(math.log1p(-level))
+    for _ in range(_MOST_NEWTON_STEPS):
+        step = _elementwise(_QuantileStep(), t=t, df=df, log_tail=log_tail)
+        t = np.where(np.isinf(t), t, t * np.exp(step))
+        if not (abs(step) > 1e-8).any():  # the next would be its square
+            break
+    return t
 
 
 def _is_asymptotic(df: np.ndarray) -> bool:
