@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import fastreg as fr
 from fastreg.cli.main import main
 
 pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 pd = pytest.importorskip("pandas")
 smf = pytest.importorskip("statsmodels.formula.api")
 
@@ -212,6 +214,93 @@ def test_keys_that_two_programs_spell_differently(assert_streams, fit, frame):
     assert "writes dates both as 2024-0" in fit("a.csv b.csv", "y ~ x", "--by=day")
 
 
+DAYS = ["2024-01-01", "2024-02-13"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        (DAYS, [f"{day}T00:00:00" for day in DAYS], "b.csv"),
+        (DAYS, pd.to_datetime(DAYS), "b.parquet"),
+        ([1.0, 1.5], ["1", "1,5"], "b.csv"),
+        ([0.0, 0.1], np.float32([0, 0.1]), "b.parquet"),
+        ([0, 1], [False, True], "b.csv"),
+        ([1, 2], [Decimal(1), Decimal(2)], "b.parquet"),
+    ],
+)
+@pytest.mark.parametrize("files", ["a.csv {}", "{} a.csv"])
+def test_a_key_is_one_however_it_is_stored(fit, frame, first, second, name, files):
+    which = (frame.z > 0).to_numpy(int)
+    save(frame.assign(site=np.take(first, which))[:300], "a.csv")
+    save(frame.assign(site=np.take(second, which))[300:], name)
+    table = fit(files.format(name), "y ~ x", "--by=site", STREAMED)
+    lines = [np.polyfit(rows.x, rows.y, 1)[::-1] for _, rows in frame.groupby(which)]
+    np.testing.assert_allclose(table.coef, np.ravel(lines))
+    assert not table.attrs["said"]
+
+
+@pytest.mark.parametrize(("other", "fix"), [(45292, "count of days"), (20240101, "--date-format")])
+@pytest.mark.parametrize("files", ["a.csv b.csv", "b.csv a.csv"])
+def test_dates_that_one_file_holds_as_numbers(fit, frame, other, fix, files):
+    save(frame.assign(site=DAYS[0]), "a.csv")
+    save(frame.assign(site=other), "b.csv")
+    assert fix in fit(files, "y ~ x", "--by=site", STREAMED)
+
+
+def test_fractional_levels_in_files_with_different_marks(assert_streams, frame):
+    frame["site"] = [*frame.site[:300] / 4, *frame.site[300:]]
+    save(frame[:300], "a.csv")
+    save(frame[300:].astype({"site": int}), "b.csv", sep=";", decimal=",")
+    assert_streams("a.csv b.csv", frame, "y ~ C(site)")
+
+
+def test_parquet_with_nan_for_no_label_and_zones_of_its_own(assert_streams, frame):
+    frame["z"] = pd.to_datetime(frame.w, unit="D", utc=True)
+    frame.loc[500:, ["site", "soil"]] = None
+    columns = {name: frame[name][500:].to_numpy(float) for name in ("site", "soil", "y")}
+    zoned = frame.z[500:].dt.tz_convert("Asia/Tokyo")
+    pq.write_table(pa.table({**columns, "z": zoned}), "b.parquet")
+    save(frame[:500], "a.csv")
+    assert_streams("a.csv b.parquet", frame, "y ~ z", "--by=site")
+    assert_streams("b.parquet a.csv", frame, "y ~ soil")
+
+
+@pytest.mark.parametrize("files", ["in", "in/*", "in/**/*.*"])
+def test_what_writers_leave_beside_their_files(assert_streams, frame, files):
+    frame = frame[["x", "y"]]
+    save(frame[:300], "in/a.csv")
+    save(frame[300:].rename(columns=str.upper), "in/b.parquet")
+    save(frame, "in/_temporary/c.parquet")
+    save(pd.DataFrame(), "in/no columns.parquet")
+    Path("in/empty.parquet").touch()
+    Path("in/~$a.csv").write_text("a lock")
+    assert_streams(files, frame, "y ~ .")
+
+
+@pytest.mark.parametrize("files", ["in", "in/*/*.parquet"])
+def test_a_delta_table_is_refused(fit, frame, files):
+    save(frame, "in/year=1/a.parquet")
+    Path("in/_delta_log").mkdir()
+    assert "Delta table" in fit(files, "y ~ x")
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/docker/a", "memory/memory.limit_in_bytes")],
+)
+def test_the_default_memory_is_within_a_containers(monkeypatch, tmp_path, membership, file):
+    from fastreg.cli.fit import memory
+
+    monkeypatch.setattr(memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    memory.MEMBERSHIPS.write_text(f"1:cpu:/\n{membership}\n")
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text("max\n")
+    assert memory.free_memory() > 0
+    (tmp_path / file).write_text("1000000\n")
+    assert memory.free_memory() == 0
+
+
 def test_a_cut_archive_is_an_error(fit, frame):
     Path("data.csv.gz").write_bytes(gzip.compress(frame.to_csv().encode())[:-2000])
     assert "cannot read data.csv.gz" in fit("data.csv.gz", "y ~ x", STREAMED)
@@ -268,13 +357,13 @@ def test_the_progress_bar_fills(fit, frame):
 
 
 @pytest.mark.parametrize(("formula", "imported"), [("y ~ x + z", False), ("y ~ x + soil", True)])
-def test_a_sum_of_numbers_imports_neither_formulaic_nor_pandas(frame, formula, imported):
+def test_a_sum_of_numbers_imports_no_formulaic_pandas_or_scipy(frame, formula, imported):
     save(frame, "data.csv")
     code = "from fastreg.cli.main import *; assert not main(); print(*sys.modules, file=sys.stderr)"
     arguments = ["fit", "data.csv", formula, "--by=site", "--format=csv", STREAMED]
     environment = os.environ | {"PYTHONPATH": str(Path(fr.__file__).parents[1])}
     command = [sys.executable, "-c", code, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
-    assert {"formulaic", "pandas"}.isdisjoint(done.stderr.split()) != imported
+    assert {"formulaic", "pandas", "scipy"}.isdisjoint(done.stderr.split()) != imported
     slope = smf.ols(formula, frame[frame.site == 2]).fit().params["x"]
     assert float(done.stdout.splitlines()[2].split(",")[2]) == pytest.approx(slope)

@@ -1,5 +1,6 @@
 """Give a column one type in all its files: numbers, dates, truth values, or labels."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -8,7 +9,15 @@ import pyarrow.compute as pc
 
 from fastreg.cli.console import note
 from fastreg.cli.fit import dates, numbers
-from fastreg.cli.fit.labels import TRUTH, Labels, as_text, trimmed
+from fastreg.cli.fit.labels import (
+    TRUTH,
+    Labels,
+    as_coded,
+    as_fractions,
+    as_truth,
+    as_whole,
+    trimmed,
+)
 from fastreg.cli.fit.roles import LABELS, Role
 from fastreg.cli.fit.sheets import Sheet
 
@@ -16,6 +25,10 @@ _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null",
 _AMOUNT = r"^[-+−(<>~$€£¥ ]*[.,]?\p{Nd}"  # a number, perhaps with a unit, a currency or brackets
 _MOST_DOSES = 12
 _IF_MISSING = "pass it to --na if it means missing"
+_BESIDE_ISO = {
+    dates.OTHER: "pass the second form to --date-format",
+    dates.SERIAL: "the second is a spreadsheet's count of days, so save it formatted as a date",
+}
 
 
 class _Stray(Exception):
@@ -67,22 +80,36 @@ class Column:
         if self.kind != pa.string():
             kind = pa.float64() if self.kind == pa.null() else self.kind
             return pa.chunked_array([chunk.cast(kind) for chunk in chunks])
-        if self.role not in LABELS or self._is_stored_text:
-            return as_text(chunks)
-        return self.labels.as_values(chunks, self._mark, may_be_fractions=self.role is Role.FACTOR)
+        coded = list(map(as_coded, chunks))
+        for chunk, text in zip(chunks, coded, strict=True):
+            if text is not chunk:  # read as numbers, before the column was known to hold labels
+                self.labels.add(text.dictionary)
+        if (values := self._label_values()) is None:
+            return pa.chunked_array(coded)
+        return pa.chunked_array([self.labels.replace(chunk, values) for chunk in coded])
 
     def conclude(self, rows: int) -> None:
         """What only all the labels together can show."""
         self._refuse_amounts(rows / 2)
-        if (iso := self.labels.matching(dates.ISO)) and (
-            other := self.labels.matching(dates.OTHER)
-        ):
-            raise ValueError(
-                f"column {self.name!r} writes dates both as {iso[0]} and as {other[0]}; "
-                "pass the second form to --date-format"
-            )
+        if self.kind != pa.string() or self._label_values() is not None:
+            return
+        if iso := self.labels.matching(dates.ISO):
+            for form, fix in _BESIDE_ISO.items():
+                if other := self.labels.matching(form):
+                    raise ValueError(
+                        f"column {self.name!r} writes dates both as {iso[0]} and as {other[0]}; "
+                        + fix
+                    )
         if pair := self.labels.lookalikes():
             note(f"column {self.name!r} has both {pair[0]!r} and {pair[1]!r}, which are kept apart")
+
+    def _label_values(self) -> pa.Array | None:
+        """Numbers and truth values sort as such. None for labels that stay text."""
+        if self.role is Role.FACTOR:
+            return self.labels.values(preferred=(as_whole, as_truth, as_fractions))
+        if self.role is Role.KEY:
+            return self.labels.values(() if self._is_stored_text else (as_whole, as_truth))
+        return None
 
     def _refuse_amounts(self, most: float) -> None:
         """A few doses, such as 10mg and 20mg, are levels; many different ones are measurements."""
@@ -98,8 +125,11 @@ class Column:
             cells = cells.cast(pa.string()).cast(pa.float64())  # the direct cast rounds twice
         if self._na and pa.types.is_primitive(cells.type):
             cells = pc.if_else(pc.is_in(cells.cast(pa.string()), pa.array(self._na)), None, cells)
-        is_whole_key = self.role is Role.KEY and pa.types.is_integer(cells.type)  # none need them
-        if self.role in LABELS and _has_one_spelling(cells.type) and not is_whole_key:
+        if pa.types.is_floating(cells.type) and (
+            self.role in LABELS or math.isnan(cells[0].as_py() or 0)  # perhaps an empty column
+        ):
+            cells = pc.if_else(pc.is_nan(cells), None, cells)
+        if self.role is Role.FACTOR and not pa.types.is_nested(cells.type):
             self.labels.add(pc.unique(cells).cast(pa.string()))
         return cells
 
@@ -175,10 +205,14 @@ class Column:
     def _widen(self, values: pa.ChunkedArray) -> None:
         own = pa.string() if pa.types.is_dictionary(values.type) else values.type
         kinds = {self.kind, own} - {pa.null()}
-        if self.role in LABELS and pa.string() in kinds and all(map(_has_one_spelling, kinds)):
-            kinds = {pa.string()}
+        if (
+            len(kinds) > 1
+            and self.role in LABELS
+            and not all(map(pa.types.is_signed_integer, kinds))
+        ):
+            kinds = {pa.string()}  # in which a float32 of 0.1 is a float64's
         elif len(kinds) > 1:
-            kinds = {pa.timestamp("s") if pa.types.is_date(kind) else kind for kind in kinds}
+            kinds = set(map(_as_instant, kinds))
         try:
             schemas = [pa.schema([("", kind)]) for kind in kinds]
             self.kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -201,15 +235,16 @@ def _first_valid(cells: pa.ChunkedArray) -> int:
     return pc.index(pc.is_valid(cells), True).as_py()
 
 
-def _has_one_spelling(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.bool_(), pa.date32()) or _is_number(kind)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+def _as_instant(kind: pa.DataType) -> pa.DataType:
+    """Arrow unites neither dates with times, nor two zones."""
+    if pa.types.is_date(kind):
+        return pa.timestamp("s")
+    return pa.timestamp(kind.unit, "UTC") if getattr(kind, "tz", None) else kind
 
 
 def _in_words(kind: pa.DataType) -> str:
-    if _is_number(kind):
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return "a number"
+    if pa.types.is_timestamp(_as_instant(kind)):
+        return "a time with a zone" if _as_instant(kind).tz else "a date"
     return {pa.string(): "text", pa.bool_(): "true or false"}.get(kind, f"of the type {kind}")

@@ -79,7 +79,10 @@ def _output_format(options: argparse.Namespace, sources: Sequence[Source]) -> st
         return options.format or ""
     check_destination("-o", output)
     if output.is_file() and any(source.size and output.samefile(source.path) for source in sources):
-        raise ValueError(f"-o {output} would overwrite the input; write it somewhere else")
+        raise ValueError(
+            f"-o {output} would overwrite the input; write it somewhere else, or if it is an "
+            "earlier result, move it out of the way"
+        )
     form = options.format or output.suffix[1:].lower()
     if form not in FORMATS:
         raise ValueError(f"-o {output} must end in .{', .'.join(FORMATS)}, or come with --format")

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from fastreg.cli.fit.numbers import cast
 
 ISO = r"^\d{4}-\d\d-\d\d"
-OTHER = r"^(\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?)\b"
+OTHER = r"^(\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?)\b|^(19|20)\d{6}$"
+SERIAL = r"^[1-6]\d{4}([.,]\d+)?$"  # a spreadsheet's count of days, from 1927 to 2091
 _WARNING_FILTERS = threading.Lock()
 _ISO_TYPES = (
     pa.date32(),

@@ -1,7 +1,7 @@
 """Keys and the levels of factors, spelled one way in every sheet."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +9,9 @@ import pyarrow.compute as pc
 from fastreg.cli.fit import dates, numbers
 
 TRUTH = "^(?i:true|false)$"
+
+Meaning = Callable[[pa.Array], pa.Array | None]
+"""What distinct labels stand for, or None unless all of them are of its kind."""
 
 
 def trimmed(cells: pa.ChunkedArray, missing: Sequence[str]) -> pa.ChunkedArray:
@@ -50,44 +53,69 @@ class Labels:
             coded = pc.dictionary_encode(labels).take(coded.indices)
         return pa.chunked_array([coded])
 
-    def as_values(
-        self, chunks: Sequence[pa.Array], mark: str | None, *, may_be_fractions: bool
-    ) -> pa.ChunkedArray:
-        """Numbers or truth values, which sort as such, if that merges no labels that differ."""
-        if _whole(self._seen[:1]) is not None and _whole(self._seen) is not None:
-            return pa.chunked_array(list(map(_as_whole, chunks)))
-        text = as_text(chunks)
-        if len(self) < 10 and len(self.matching(TRUTH)) == len(self):
-            return text.cast(pa.string()).cast(pa.bool_())
-        if may_be_fractions and not self.matching("^0[0-9]"):
-            values = numbers.parse_plain(self._seen, mark)
-            if values is not None and len(pc.unique(values)) == len(self):
-                return numbers.parse_plain(text.cast(pa.string()), mark)
-        return text
+    def values(self, preferred: Collection[Meaning]) -> pa.Array | None:
+        """Of each label, if their meaning is `preferred` or shows one value spelled two ways."""
+        for meaning in (as_whole, as_truth, as_fractions, _as_dates):
+            values = meaning(self._seen)
+            if values is not None and (meaning in preferred or _count(values) < len(self)):
+                return values
+        return None
+
+    def replace(self, coded: pa.DictionaryArray, values: pa.Array) -> pa.Array:
+        return values.take(pc.index_in(coded.dictionary, self._seen)).take(coded.indices)
 
     def lookalikes(self) -> list[str]:
-        """Two that differ only in case, quotes, or a final . or .0, if there are any."""
+        """Any two that differ only in case, quotes, the decimal mark, or a final . or .0."""
         bare = pc.utf8_lower(pc.utf8_normalize(self._seen, "NFKC"))
         bare = pc.replace_substring_regex(bare, r"""['"‘’“”]|([.\x00]+|\.0)$""", "")
+        bare = pc.replace_substring(bare, ",", ".")
         counts = pc.value_counts(bare)
         shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         return self._seen.filter(pc.equal(bare, shared[0])).to_pylist()[:2] if shared else []
 
 
-def as_text(chunks: Sequence[pa.Array]) -> pa.ChunkedArray:
-    coded = [c if _is_coded(c) else c.cast(pa.string()).dictionary_encode() for c in chunks]
-    return pa.chunked_array(coded)
+def as_coded(cells: pa.Array) -> pa.DictionaryArray:
+    is_coded = pa.types.is_dictionary(cells.type)
+    return cells if is_coded else cells.cast(pa.string()).dictionary_encode()
 
 
-def _as_whole(cells: pa.Array) -> pa.Array:
-    is_coded = _is_coded(cells)
-    return _whole(cells.dictionary).take(cells.indices) if is_coded else cells.cast(pa.int64())
-
-
-def _whole(labels: pa.Array) -> pa.Array:
+def as_whole(labels: pa.Array) -> pa.Array | None:
     """7.0 is 7, as pandas writes it in a file with gaps; but 007 is not."""
-    return numbers.whole_numbers(pc.replace_substring_regex(labels, "[.,]0$", ""))
+    if numbers.whole_numbers(_without_point_zero(labels[:1])) is None:
+        return None
+    return numbers.whole_numbers(_without_point_zero(labels))
 
 
-def _is_coded(cells: pa.Array) -> bool:
-    return pa.types.is_dictionary(cells.type)
+def as_truth(labels: pa.Array) -> pa.Array | None:
+    values = numbers.cast(labels, pa.bool_())  # which takes 0 and 1 too
+    has_words = values is not None and pc.any(pc.match_substring_regex(labels, TRUTH)).as_py()
+    return values if has_words else None
+
+
+def as_fractions(labels: pa.Array) -> pa.Array | None:
+    """1,5 is 1.5; but 1.10 is not 1.1, 007 is a code, and 1,000 may be a thousand."""
+    texts = pc.replace_substring(labels, ",", ".")
+    values = numbers.cast(texts, pa.float64())
+    if (
+        values is None
+        or pc.any(pc.match_substring_regex(labels, r"^0\d|^-?[1-9]\d*,\d{3}$")).as_py()
+    ):
+        return None
+    return values if _count(values) == _count(_without_point_zero(texts)) else None
+
+
+def _as_dates(labels: pa.Array) -> pa.Array | None:
+    """Some programs write a date with its midnight."""
+    values = dates.parse_iso(labels)
+    if values is None or getattr(values.type, "tz", None):
+        return values
+    days = values.cast(pa.date32())
+    return days if days.cast(values.type) == values else values
+
+
+def _without_point_zero(labels: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(labels, "[.,]0$", "")
+
+
+def _count(values: pa.Array) -> int:
+    return len(pc.unique(values))

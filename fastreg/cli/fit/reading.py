@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import pyarrow as pa
 
-from fastreg.cli.console import reason
+from fastreg.cli.console import note, reason
 from fastreg.cli.fit.header import Wanted
 from fastreg.cli.fit.numbers import whole_numbers
 from fastreg.cli.fit.sheets import Block
@@ -35,10 +35,15 @@ def read_blocks(
                     "name the predictors in place of the formula's dot"
                 )
             yield block._replace(table=block.table.select(names))
+        if first:  # so that later files may spell the dot's columns in another case too
+            wanted = Wanted(first.table.column_names, wanted.rest)
 
 
 def _read(source: Source, wanted: Wanted, options: argparse.Namespace) -> Iterator[Block]:
     """With the columns that only the file's folders hold."""
+    if source.size == 0:
+        note(f"{source} is empty")
+        return
     if source.is_parquet:
         blocks = _read_parquet(source, wanted)
     else:
@@ -66,9 +71,11 @@ def _read_parquet(source: Source, wanted: Wanted) -> Iterator[Block]:
 
     # With a buffer, even a file that is one row group is read a page at a time.
     with pq.ParquetFile(source.path, pre_buffer=False, buffer_size=2**18) as file:
+        if not file.metadata.num_rows:
+            return
         header = [name for name in file.schema_arrow.names if not name.startswith(_PANDAS_INDEX)]
         stored = {name: header[place] for name, place in wanted.locate(source, header).items()}
-        done, row_size = 0, (source.size or 0) / max(file.metadata.num_rows, 1)
+        done, row_size = 0, (source.size or 0) / file.metadata.num_rows
         count = BLOCK_CELLS // max(len(stored), 1) + 1
         for rows in file.iter_batches(count, columns=sorted(set(stored.values()))):
             table = pa.table({name: _plainly(rows[stored[name]]) for name in stored})

@@ -55,16 +55,28 @@ def find(names: Sequence[str]) -> list[Source]:
         for source in _tables_in(path) if path.is_dir() else [Source(path)]:
             if found.setdefault(source.path.resolve(), source) is not source:
                 note("a file that is named more than once is read once")
-    return list(found.values())
+    sources = list(found.values())
+    if sources != [Source(Path(names[0]))]:
+        _refuse_delta_tables([path for path, source in found.items() if source.is_parquet])
+    return sources
+
+
+def _refuse_delta_tables(files: Sequence[Path]) -> None:
+    for folder in {folder for file in files for folder in file.parents}:
+        if (folder / "_delta_log").is_dir():
+            raise ValueError(f"{folder} is a Delta table, which keeps deleted rows; export it")
 
 
 def _matches(name: str) -> list[Path]:
     path = Path(name)
     if path == STANDARD_INPUT or path.exists():
         return [path]
-    if matches := glob.glob(name, recursive=True):
-        return sorted(map(Path, matches), key=_natural)
-    raise FileNotFoundError(f"{name}: No such file or folder, and no file matches it")
+    matches = sorted(map(Path, glob.glob(name, recursive=True)), key=_natural)
+    if not any(_is_hidden(part) and glob.escape(part) != part for part in path.parts):  # as _a*
+        matches = _visible(matches, path)
+    if not matches:
+        raise FileNotFoundError(f"{name}: No such file or folder, and no file matches it")
+    return matches
 
 
 def _tables_in(folder: Path) -> list[Source]:
@@ -81,16 +93,24 @@ def _tables_in(folder: Path) -> list[Source]:
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir(), key=_natural):
-        if path.name == "_delta_log":
-            raise ValueError(f"{folder} is a Delta table, which keeps deleted rows; export it")
-        if path.name.startswith((".", "_")) and "=" not in path.name:  # _SUCCESS, checksums
-            if Source(path).is_table:
-                note(f"not read, as its name marks it as hidden: {path}")
-        elif path.is_dir():
-            yield from _files_under(path)
-        else:
-            yield path
+    for path in _visible(sorted(folder.iterdir(), key=_natural), folder):
+        yield from _files_under(path) if path.is_dir() else [path]
+
+
+def _visible(paths: Sequence[Path], named: Path) -> list[Path]:
+    """Less those with a hidden part that is not in `named`."""
+    visible = []
+    for path in paths:
+        if not any(map(_is_hidden, set(path.parts) - set(named.parts))):
+            visible.append(path)
+        elif Source(path).is_table:
+            note(f"not read, as its name marks it as hidden: {path}")
+    return visible
+
+
+def _is_hidden(name: str) -> bool:
+    """As are _SUCCESS, _temporary, checksums and Excel's locks."""
+    return name.startswith((".", "_", "~$")) and "=" not in name
 
 
 def _natural(path: Path) -> list[str | int]:

@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from fastreg.cli.console import note
+from fastreg.cli.fit.memory import free_memory
 from fastreg.cli.fit.models import Call, Obstacle
 from fastreg.cli.fit.sources import Source
 from fastreg.cli.fit.table import Reader
-from fastreg.core.extras import require
 from fastreg.engines.progress import Progress
 
 BATCH_BYTES = 2**26  # of the numbers that are reduced to moments at a time
@@ -81,14 +81,20 @@ def _all_rows(
         held.append(table)
         need = reader.remarks.rows / share * reader.width * peak
         if memory is None and need > BATCH_BYTES:
-            memory = require("psutil", "cli", "`fastreg fit`").virtual_memory().available
-        if memory and need > memory:
+            memory = free_memory()
+        if memory is not None and need > memory:
             raise ValueError(
                 f"{obstacle.cause} needs all the rows at once, in about {_size(need)} where "
                 f"{_size(memory)} may be used; {obstacle.remedy}, fit fewer files at a time, "
                 "or raise --memory"
             )
-    return reader.unite(held)
+    return _whole(reader, held)
+
+
+def _whole(reader: Reader, held: list[pa.Table]) -> pa.Table:
+    table = reader.unite(held)
+    reader.conclude()
+    return table
 
 
 def _size(count: float) -> str:
@@ -113,9 +119,10 @@ def _streamed(
             if sum(map(len, held)) >= rows:
                 sums.add(reader.unite(held), 2 * rows)
         if sums.moments() is None:
-            return call.on_rows(reader.unite(held))
+            return call.on_rows(_whole(reader, held))
         if held:
             sums.add(reader.unite(held), 2 * rows)
+        reader.conclude()
         return call.on_moments(sums.moments())
 
 

@@ -3,11 +3,10 @@
 import argparse
 import codecs
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib import import_module
-from itertools import chain, islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -45,25 +44,18 @@ class Reader:
         self._marks: dict[str | None, str | None] = {}  # decimal, by delimiter
 
     def parts(self, size: float) -> Iterator[Part]:
-        """All the rows, about `size` bytes of cells at a time. The next are read meanwhile."""
+        """All the rows, about `size` bytes of cells at a time."""
         self.remarks = Remarks()
         wanted = Wanted(list(self.usage.roles), rest=self.usage.has_dot)
         with (
             closing(read_blocks(self.sources, wanted, self._options)) as blocks,
-            ThreadPoolExecutor(1) as reading,
+            closing(_ahead(gather(blocks, size), self.sources)) as sheets,
             ThreadPoolExecutor(get_num_threads()) as typing,
         ):
-            sheets = gather(blocks, size)
-            if self.sources[0].size is None:  # Ctrl-C could not end a thread's wait for a pipe
-                sheets = chain(list(islice(sheets, 1)), sheets)
-            coming = reading.submit(next, sheets, None)
-            _import_ahead()
-            while sheet := coming.result():
-                coming = reading.submit(next, sheets, None)
+            for sheet in sheets:
                 part = Part(self._typed(sheet, typing), sum(block.size for block in sheet.blocks))
                 del sheet
                 yield part
-        self._conclude()
 
     def unite(self, tables: list[pa.Table]) -> pa.Table:
         """Empty these into one table, in types that hold every row read so far."""
@@ -76,6 +68,18 @@ class Reader:
         for_each(join, list(united))
         tables.clear()
         return pa.table(united)
+
+    def conclude(self) -> None:
+        """The errors and notes that need every row to have been united."""
+        if not self.remarks.rows:
+            others = ", nor have the other files" * (len(self.sources) > 1)
+            raise ValueError(f"{self.sources[0]} is empty: it has no rows of data{others}")
+        self.remarks.report()
+        form, columns = self._options.date_format, self._columns.values()
+        for column in columns:
+            column.conclude(self.remarks.rows)
+        if form and not any(pa.types.is_temporal(c.kind) or c.labels.has_dates for c in columns):
+            raise ValueError(f"--date-format {form} fits no column that is used")
 
     @property
     def width(self) -> int:
@@ -112,22 +116,19 @@ class Reader:
         self._marks[sheet.delimiter] = known or decimal_mark(sheet, numeric)
         return self._marks[sheet.delimiter]
 
-    def _conclude(self) -> None:
-        if not self.remarks.rows:
-            others = ", nor have the other files" * (len(self.sources) > 1)
-            raise ValueError(f"{self.sources[0]} is empty: it has no rows of data{others}")
-        self.remarks.report()
-        form, columns = self._options.date_format, self._columns.values()
-        for column in columns:
-            column.conclude(self.remarks.rows)
-        if form and not any(pa.types.is_temporal(c.kind) or c.labels.has_dates for c in columns):
-            raise ValueError(f"--date-format {form} fits no column that is used")
 
-
-def _import_ahead() -> None:
-    """What nearly every run needs later, while this thread waits for its first rows."""
-    for module in ("fastreg.engines.cpu.sweep", "scipy.special"):
-        import_module(module)
+def _ahead(sheets: Iterator[Sheet], sources: Sequence[Source]) -> Generator[Sheet, None, None]:
+    """A thread reads the next sheet meanwhile."""
+    if any(source.size is None for source in sources):  # Ctrl-C cannot end its wait for a pipe
+        yield from sheets
+        return
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, sheets, None)
+        import_module("fastreg.engines.cpu.sweep")  # needed later, and there is time now
+        while sheet := coming.result():
+            coming = thread.submit(next, sheets, None)
+            yield sheet
+            del sheet
 
 
 def _check_flags(sources: Sequence[Source], options: argparse.Namespace) -> None:
