@@ -46,6 +46,13 @@ def join(xp: Namespace, blocks: Sequence[Array]) -> Array:
     return xp.concat([xp.broadcast_to(b, (*leading, b.shape[-1])) for b in blocks], axis=-1)
 
 
+def column_runs(width: int, few: int) -> list[tuple[Any, slice]]:
+    """Indices of columns. A `few` are taken one by one, which XLA fuses into a single loop."""
+    if not 0 < width <= few:
+        return [(..., slice(None))]
+    return [(..., slice(column, column + 1)) for column in range(width)]
+
+
 def matvec(matrix: Array, vector: Array) -> Array:
     return (matrix @ vector[..., None])[..., 0]
 

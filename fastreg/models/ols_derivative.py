@@ -15,11 +15,19 @@ either direction, whereas a product with zero would pass it on.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, beside, indicator, join, nonzero, squared_norm
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    beside,
+    column_runs,
+    indicator,
+    join,
+    nonzero,
+    squared_norm,
+)
 from fastreg.core.derivative import Derivative
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.seams import Data, Products, State, Step
@@ -52,7 +60,7 @@ class _Solution(Step):
         slopes, origin = local[..., int(design.intercept) :], solved.origin[..., None, :-1]
 
         residual, features = response, []
-        for run in _runs(seen.x.shape[-1]):
+        for run in column_runs(seen.x.shape[-1], _FEW_COLUMNS):
             features.append(design.features(xp, seen.masked(xp, seen.x[run] - origin[run])))
             own = slopes[run] if design.degree == 1 else slopes
             residual = residual - features[-1] @ own.mT
@@ -72,8 +80,8 @@ class _Solution(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         design, fitted = self.model.design, has_estimates(state["status"])
         solved = _recall(xp, state, fitted)
-        factor, runs = solved.factor, range(len(_runs(state["origin"].shape[-1])))
-        score = join(xp, [sums[f"score.{i}"][..., 0, :] for i in runs])
+        factor, runs = solved.factor, column_runs(state["origin"].shape[-1], _FEW_COLUMNS)
+        score = join(xp, [sums[f"score.{i}"][..., 0, :] for i in range(len(runs))])
         if design.intercept:
             score = join(xp, [sums["constant_score"], score])
         effects = xp.sum(factor * score[..., None, :], axis=-1)
@@ -146,13 +154,6 @@ def _recall(xp: Namespace, state: State, live: Array) -> Solved:
         finite_or_zero(xp, state["residual_norm"], live),
         finite_or_zero(xp, state["nobs"], live),
     )
-
-
-def _runs(width: int) -> list[tuple[Any, slice]]:
-    """Indices of columns. A few are taken one by one, which a compiler fuses into a single loop."""
-    if not 0 < width <= _FEW_COLUMNS:
-        return [(..., slice(None))]
-    return [(..., slice(column, column + 1)) for column in range(width)]
 
 
 def _has_errors(xp: Namespace, state: State) -> Array:

@@ -13,6 +13,7 @@ from fastreg.core.arrays import (
     Array,
     Namespace,
     beside,
+    column_runs,
     float_type,
     join,
     matvec,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from fastreg.results.predictor import LinearPredictor
     from fastreg.results.wald import WaldFit
 
+_FEW_COLUMNS = 16
+
 
 @dataclass(frozen=True)
 class _Predict(Step):
@@ -41,11 +44,17 @@ class _Predict(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         # Gaps are filled before the arithmetic, so that they do not reach a gradient.
-        gaps = xp.isnan(state["x"]) | state["failed"][..., None]
-        x = xp.where(gaps, 0.0, state["x"] - state["origin"])
-        columns = self.design.columns(xp, x, xp.ones_like(state["local"][..., :1]))
-        value = xp.sum(columns * state["local"], axis=-1)
-        unknown = xp.any(gaps, axis=-1) | state["failed"]
+        design, local, unknown = self.design, state["local"], state["failed"]
+        value, slopes = (
+            local[..., 0] if design.intercept else 0.0,
+            local[..., int(design.intercept) :],
+        )
+        for run in column_runs(state["x"].shape[-1], _FEW_COLUMNS):
+            gaps = xp.isnan(state["x"][run]) | state["failed"][..., None]
+            x = xp.where(gaps, 0.0, state["x"][run] - state["origin"][run])
+            own = slopes[run] if design.degree == 1 else slopes
+            value = value + xp.sum(design.features(xp, x) * own, axis=-1)
+            unknown = unknown | xp.any(gaps, axis=-1)
         if "y" in state:
             unknown = unknown | xp.isnan(state["y"])
             value = xp.where(unknown, 0.0, state["y"]) - value
