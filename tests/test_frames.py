@@ -2,6 +2,8 @@
 
 import datetime
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import narwhals as nw
@@ -13,6 +15,7 @@ from oracles import BASE_X, BASE_Y, assert_close
 from statsmodels.stats.anova import anova_lm
 
 import fastreg as fr
+from fastreg.inputs.formulas import parse
 
 NAN = np.nan
 
@@ -397,3 +400,23 @@ def test_text_keys_stay_apart_even_if_their_hashes_collide(collide, monkeypatch)
     frame = pl.DataFrame({"key": pl.Series(["", "a", "b", None])[which], "y": y})
     means = [y[which == i].mean() for i in range(4)]
     np.testing.assert_allclose(fr.ols("y ~ 1", frame, by="key").coef[:, 0], means)
+
+
+@pytest.mark.parametrize("formula", ["y ~ b+a + b", "~ é + _1", " class~lambda + y + class "])
+def test_a_sum_of_columns_is_read_as_formulaic_would(formula):
+    for ours, theirs in zip(parse(formula), parse(formula + " + 1"), strict=True):
+        for name in ("variables", "has_intercept", "is_plain", "terms"):
+            assert getattr(ours, name) == getattr(theirs, name)
+        assert ours.without_intercept().terms == theirs.without_intercept().terms
+
+
+def test_a_sum_of_numbers_imports_neither_formulaic_nor_pandas():
+    pytest.importorskip("polars")
+    script = f"""
+import sys
+sys.path = {sys.path}
+import fastreg, polars
+fastreg.ols("y ~ x", polars.DataFrame(dict(x=[0, 1, 2], y=[1, 3, 4], k=[0, 0, 0])), by="k")
+assert "formulaic" not in sys.modules and "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

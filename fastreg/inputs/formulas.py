@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 from fastreg.core.extras import require
 
+_NAME = r"\s*[^\W\d]\w*\s*"
 
-@dataclass(frozen=True)
+
 class Side:
     """The terms on one side of a formula's tilde."""
 
-    terms: tuple[Any, ...]
+    def __init__(self, terms: tuple[Any, ...]) -> None:
+        self.terms = terms
 
     @cached_property
     def has_intercept(self) -> bool:
@@ -38,6 +40,21 @@ class Side:
         return Side(tuple(term for term in self.terms if not _is_constant(term)))
 
 
+class _Sum(Side):
+    """A mere sum of columns. Importing formulaic takes longer than most fits, so that waits until
+    one of them turns out to need coding."""
+
+    def __init__(self, names: list[str], *, has_intercept: bool) -> None:
+        self.variables, self.has_intercept, self.is_plain = names, has_intercept, True
+
+    @cached_property
+    def terms(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return _parse_any(" + ".join([f"~ {self.has_intercept:d}", *self.variables]), ())[1].terms
+
+    def without_intercept(self) -> Side:
+        return _Sum(self.variables, has_intercept=False)
+
+
 class OnPart(str):
     """A formula on a part of a table, whose other parts may bring other levels."""
 
@@ -45,6 +62,13 @@ class OnPart(str):
 @lru_cache(maxsize=128)
 def parse(formula: str, available: tuple[str, ...] = ()) -> tuple[Side, Side]:
     """The response, which may have no terms, and the predictors. A dot means all `available`."""
+    if re.fullmatch(rf"({_NAME})?~{_NAME}(\+{_NAME})*", formula) and find_spec("formulaic"):
+        left, right = (list(dict.fromkeys(re.findall(r"\w+", s))) for s in formula.split("~"))
+        return _Sum(left, has_intercept=False), _Sum(right, has_intercept=True)
+    return _parse_any(formula, available)
+
+
+def _parse_any(formula: str, available: tuple[str, ...]) -> tuple[Side, Side]:
     formulaic = require("formulaic", "frames", "a formula")
     if "~" not in formula:
         raise ValueError(f"the formula {formula!r} needs a '~', as in 'y ~ x1 + x2'")

@@ -89,7 +89,7 @@ def read_call(X: Any, y: Any, options: Options) -> FrameCall:
     response, has_axis = None, False
     if y_names or series.is_frame(y):
         y_columns = columns if y_names else Table("y", y).read_all()
-        side = left if left and left.terms else None
+        side = left if left and left.variables else None
         response, values, labels = _learn_response(
             side, y_names or list(y_columns), y_columns, is_binary=options.binary
         )
@@ -156,7 +156,8 @@ def _sides(formula: str, free: list[Any], options: Options) -> tuple[formulas.Si
             "name the response either in the formula, as in 'y ~ x', "
             "or beside it, as in '~ x' with responses=[...]"
         )
-    code = [f.expr for f in left.factors + right.factors if f.eval_method.value == "python"]
+    factors = [factor for side in (left, right) if not side.is_plain for factor in side.factors]
+    code = [factor.expr for factor in factors if factor.eval_method.value == "python"]
     is_laid_out = options.by is not None or options.time is not None
     if is_laid_out and any(re.search(r"\blag\(", expression) for expression in code):
         raise ValueError(
