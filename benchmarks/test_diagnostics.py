@@ -48,7 +48,7 @@ def test_adequacy(race, reading):
 
 
 @pytest.mark.parametrize("variant", ["5% NaN", "replicates"])
-def test_adequacy_with_sorting(race, variant):
+def test_adequacy_with_gaps_or_ties(race, variant):
     X, y = problem(20_000, *SHAPE[1:])
     X, y = (X, with_gaps(y)) if variant == "5% NaN" else (X.round(), y)
     checks = race(lambda: fr.adequacy(X, y), others={"ols": lambda: estimates(X, y)}, rounds=3)
