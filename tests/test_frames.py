@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from itertools import product
 
 import narwhals as nw
 import numpy as np
@@ -420,3 +421,16 @@ fastreg.ols("y ~ x", polars.DataFrame(dict(x=[0, 1, 2], y=[1, 3, 4], k=[0, 0, 0]
 assert "formulaic" not in sys.modules and "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_new_rows_find_their_fits_among_groups_and_responses(convert):
+    rng = np.random.default_rng(0)
+    old, new = (pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abxz")) for n in (60, 12))
+    old["key"], new["key"] = rng.integers(0, 3, 60), np.arange(12) % 4
+    fit = fr.ols("a + b ~ x + z", convert(old), by="key")[[2, 0]]
+    limits, residuals = fit.predict_interval(convert(new)), fit.residuals(convert(new))
+    assert np.isnan(limits[:, 1::2]).all()
+    for key, (i, name) in product((0, 2), enumerate("ab")):
+        own, rows = smf.ols(f"{name} ~ x + z", old[old.key == key]).fit(), new[key::4]
+        np.testing.assert_allclose(limits[i, key::4], own.get_prediction(rows).conf_int())
+        np.testing.assert_allclose(residuals[i, key::4], rows[name] - own.predict(rows))
