@@ -1,5 +1,6 @@
 """Small array-API helpers that the whole package shares."""
 
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -38,6 +39,11 @@ def indicator(xp: Namespace, condition: Array, like: Array) -> Array:
     return xp.astype(condition, like.dtype)
 
 
+def count_true(xp: Namespace, flags: Array, like: Array) -> Array:
+    """Along the last axis, in the floating type of `like`."""
+    return xp.sum(indicator(xp, flags, like), axis=-1)
+
+
 def join(xp: Namespace, blocks: Sequence[Array]) -> Array:
     """Concatenate along the last axis, broadcasting the others."""
     if len(blocks) == 1:
@@ -61,6 +67,15 @@ def squared_norm(xp: Namespace, vector: Array) -> Array:
     return xp.sum(vector * vector, axis=-1)
 
 
+def diagonal_sum(xp: Namespace, matrix: Array) -> Array:
+    return xp.sum(xp.linalg.diagonal(matrix), axis=-1)
+
+
+def diagonal_matrix(xp: Namespace, values: Array) -> Array:
+    on_diagonal = beside(xp, np.eye(values.shape[-1], dtype=bool), values)
+    return xp.where(on_diagonal, values[..., None, :], 0.0)
+
+
 def nonnegative(xp: Namespace, value: Array) -> Array:
     """Clamp a sum of squares that rounding has pushed below zero. NaN stays."""
     return xp.where(value < 0.0, 0.0, value)
@@ -69,6 +84,16 @@ def nonnegative(xp: Namespace, value: Array) -> Array:
 def nonzero(xp: Namespace, value: Array) -> Array:
     """One in place of zero, for a divisor whose quotient is zero or unused there."""
     return xp.where(value == 0.0, 1.0, value)
+
+
+def positive(xp: Namespace, value: Array) -> Array:
+    """NaN in place of what is not above zero."""
+    return xp.where(value > 0.0, value, math.nan)
+
+
+def clamp(xp: Namespace, value: Array, low: float, high: float) -> Array:
+    """As `clip`, which symbols lack. NaN stays."""
+    return xp.where(value < low, low, xp.where(value > high, high, value))
 
 
 def namespace_of(array: Array) -> Namespace:

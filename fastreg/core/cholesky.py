@@ -4,7 +4,7 @@ The libraries' own will not do: one raises for the whole batch, another returns 
 of them factor many collinear designs without complaint.
 """
 
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, matvec
 from fastreg.core.wide import rounded
 
 
@@ -41,3 +41,21 @@ def _orthonormalise(xp: Namespace, gram: Array, taken: Array, noise: Array) -> A
         noise,
     )
     return xp.concat([xp.concat([top, zeros.mT], axis=-1), bottom], axis=-2)
+
+
+def kept_columns(xp: Namespace, factor: Array) -> Array:
+    return xp.linalg.diagonal(rounded(factor)) != 0.0
+
+
+def inverse_times(factor: Array, vector: Array) -> Array:
+    """Solve `gram @ x = vector`, given W. The entries of dropped columns are zero."""
+    return matvec(factor.mT, matvec(factor, vector))
+
+
+def column_norms(xp: Namespace, gram: Array) -> Array:
+    return xp.sqrt(xp.linalg.diagonal(rounded(gram)))
+
+
+def without_columns(xp: Namespace, gram: Array, marked: Array) -> Array:
+    """The products as if the marked columns were zero, so that a factor drops them."""
+    return xp.where(marked[..., :, None] | marked[..., None, :], 0.0, gram)

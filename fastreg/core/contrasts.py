@@ -14,7 +14,8 @@ import numpy as np
 from fastreg.core.arrays import (
     Array,
     Namespace,
-    indicator,
+    count_true,
+    diagonal_sum,
     join,
     matvec,
     nonnegative,
@@ -68,10 +69,10 @@ class Contrasts(NamedTuple):
 
         counted, scores = squared_norm(xp, basis) > 0.0, effects / self.sigma
         if self.meat is not None:
-            size = xp.sum(xp.linalg.diagonal(self.meat), axis=-1)
+            size = diagonal_sum(xp, self.meat)
             robust, varies = standardise(xp, scores, basis @ self.meat @ basis.mT, size)
             singular = xp.any((counted & ~varies) | (varies & ~counted), axis=-1)[..., None]
             scores = xp.where(self.sigma > 0.0, xp.where(singular, math.nan, robust), scores)
-        df = xp.sum(indicator(xp, counted[..., -count:], effects), axis=-1)
+        df = count_true(xp, counted[..., -count:], effects)
         squares, statistic = (squared_norm(xp, part[..., -count:]) for part in (effects, scores))
         return join(xp, [part[..., None] for part in (df, squares, statistic / df)])

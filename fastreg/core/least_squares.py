@@ -6,14 +6,14 @@ from typing import NamedTuple
 from fastreg.core.arrays import (
     Array,
     Namespace,
-    indicator,
+    count_true,
     join,
     matvec,
     nonnegative,
     nonzero,
     squared_norm,
 )
-from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.cholesky import column_norms, inverse_cholesky, kept_columns
 from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.core.wide import rounded
@@ -39,7 +39,7 @@ def factorise(
     xp: Namespace, design: Design, precision: Precision, gram: Array, origin: Array
 ) -> Factored:
     """Factor the Gram matrix of [1, features], dropping columns that earlier ones explain."""
-    norms = xp.sqrt(xp.linalg.diagonal(rounded(gram)))
+    norms = column_norms(xp, gram)
     noise = column_noise(xp, design, precision, norms, origin)
     total_weight = gram[..., 0, 0]
     if design.intercept:
@@ -77,12 +77,8 @@ def refine(xp: Namespace, factor: Array, local: Array, moments: Array) -> tuple[
     return local + matvec(factor.mT, effects), nonnegative(xp, rss)
 
 
-def kept_columns(xp: Namespace, factor: Array) -> Array:
-    return xp.linalg.diagonal(rounded(factor)) != 0.0
-
-
 def residual_df(xp: Namespace, factor: Array, nobs: Array) -> Array:
-    return nobs - xp.sum(indicator(xp, kept_columns(xp, factor), nobs), axis=-1)
+    return nobs - count_true(xp, kept_columns(xp, factor), nobs)
 
 
 def raw_spread(xp: Namespace, design: Design, factor: Array, origin: Array) -> Array:
@@ -146,7 +142,7 @@ def moment_noise(
     xp: Namespace, design: Design, precision: Precision, gram: Array, origin: Array
 ) -> Array:
     """`column_noise` for [1, features, y], given their Gram matrix and the origin of x and y."""
-    norms = xp.sqrt(xp.linalg.diagonal(rounded(gram)))
+    norms = column_norms(xp, gram)
     of_x = column_noise(xp, design, precision, norms[..., :-1], origin[..., :-1])
     as_stored = replace(precision, data=precision.result)
     alone = join(xp, [norms[..., :1], norms[..., -1:]])

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero
+from fastreg.core.cholesky import without_columns
 from fastreg.core.precision import Precision
 from fastreg.core.seams import State
 from fastreg.core.triangle import pack, unpack_symmetric
@@ -88,7 +89,7 @@ class Part(NamedTuple):
     def flattened(self, xp: Namespace, constant: Array) -> Part:
         """With the marked columns of x and y equal to their origins."""
         flat = join(xp, [xp.zeros_like(constant[..., :1], dtype=xp.bool), constant])
-        gram = xp.where(flat[..., :, None] | flat[..., None, :], 0.0, self.gram)
+        gram = without_columns(xp, self.gram, flat)
         return self._replace(gram=gram, unit=xp.where(constant, 0.0, self.unit))
 
     def to_state(self, xp: Namespace, bits: int) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Choose a column per fit, and pivot on it, without data-dependent indices."""
 
 from fastreg.core.arrays import Array, Namespace, indicator
+from fastreg.core.cholesky import without_columns
 from fastreg.core.wide import rounded
 
 
@@ -29,6 +30,6 @@ def sweep(xp: Namespace, matrix: Array, chosen: Array) -> Array:
     pivot = picked(xp, column, chosen)[..., None]
     one, sign = xp.ones_like(pivot), rounded(pivot)
     column = xp.where(chosen, xp.where(sign > 0.0, -one, one), column)
-    kept = xp.where(chosen[..., :, None] | chosen[..., None, :], 0.0, matrix)
+    kept = without_columns(xp, matrix, chosen)
     reciprocal = one / xp.where(sign == 0.0, one, pivot)
     return kept - column[..., :, None] * (column * reciprocal)[..., None, :]

@@ -71,6 +71,29 @@ class Step:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class Wrapper(Step):
+    """Another step, but for what a subclass overrides. It asks the same of an engine."""
+
+    step: Step
+
+    def __post_init__(self) -> None:
+        vars(self).update(whole_fit=self.step.whole_fit, slides=self.step.slides)
+
+    @property
+    def reads_rows(self) -> bool:
+        return self.step.reads_rows
+
+    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
+        return self.step.anchor(xp, data)
+
+    def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
+        return self.step.row(xp, data, state)
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        return self.step.finish(xp, sums, state)
+
+
 class Stage(NamedTuple):
     """Steps to run in order: on every fit, or on those whose state[where] is true."""
 

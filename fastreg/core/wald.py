@@ -2,9 +2,15 @@
 
 import math
 
-from fastreg.core.arrays import Array, Namespace, indicator, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    count_true,
+    diagonal_sum,
+    nonzero,
+    squared_norm,
+)
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 
 
 def standardise(
@@ -33,9 +39,9 @@ def robust_model_wald(
         along = constant[..., None, :]
         return rows - xp.sum(rows * along, axis=-1, keepdims=True) * along
 
-    size = xp.sum(xp.linalg.diagonal(meat), axis=-1)
+    size = diagonal_sum(xp, meat)
     scores, varies = standardise(
         xp, project(response[..., None, :])[..., 0, :], project(project(meat).mT), size
     )
-    testable = xp.sum(indicator(xp, varies, df), axis=-1) == df
+    testable = count_true(xp, varies, df) == df
     return xp.where(testable, squared_norm(xp, scores), math.nan)

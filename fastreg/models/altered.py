@@ -6,25 +6,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace, join
-from fastreg.core.seams import Data, Products, Stage, State, Step
+from fastreg.core.seams import Data, Products, Stage, State, Step, Wrapper
 from fastreg.core.status import Status, has_estimates
 
 
 @dataclass(frozen=True)
-class Altered(Step):
+class Altered(Wrapper):
     """Another step, which sees other values of x and y. What is missing stays missing."""
-
-    step: Step
-
-    def __post_init__(self) -> None:
-        vars(self).update(whole_fit=self.step.whole_fit)
 
     def alter(self, xp: Namespace, x: Array, y: Array, state: State) -> tuple[Array, Array]:
         """New values for rows (..., rows, width)."""
         raise NotImplementedError
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
-        return self.step.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         x, y = self.alter(xp, data["x"], data["y"], state)

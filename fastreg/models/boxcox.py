@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, join, nonzero
+from fastreg.core.arrays import Array, Namespace, clamp, join, nonzero
 from fastreg.core.powers import powers
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import Status, has_estimates
@@ -94,29 +94,25 @@ class _Newton(Step):
         rises = (slope > 0.0) | (~xp.isfinite(slope) & (power > 0.0))
         low = xp.where(rises, state["search.low"], power)
         high = xp.where(rises, power, state["search.high"])
-        newton = self._bounded(xp, power - slope / curvature)
+        newton = clamp(xp, power - slope / curvature, *self.bounds)
         step, is_convex = xp.abs(newton - power), curvature > 0.0
         precision = self.model.precision
         tolerance = 1e-6 if precision.work == 64 else 1e-3  # the error is about its square
         arrived = is_convex & (step < tolerance)
         gains = is_convex & (newton > low) & (newton < high) & (step < 0.75 * state["search.step"])
-        low_end, high_end = self._bounded(xp, low), self._bounded(xp, high)
+        low_end, high_end = clamp(xp, low, *self.bounds), clamp(xp, high, *self.bounds)
         moved = xp.where(arrived | gains, newton, 0.5 * (low_end + high_end))
 
         # If the design fits every power exactly, none is called for.
         noise = 1e-13 if precision.work == 64 else 1e-5
         flat = xp.all(xp.linalg.diagonal(left[..., :2] - noise * squares[..., :2]) <= 0.0, axis=-1)
         return {
-            "search.power": xp.where(flat, self._bounded(xp, xp.ones_like(power)), moved),
+            "search.power": xp.where(flat, clamp(xp, xp.ones_like(power), *self.bounds), moved),
             "search.low": low,
             "search.high": high,
             "search.step": xp.abs(moved - power),
             "searching": ~(arrived | flat | (high_end - low_end < 1e-3 * tolerance)),
         }
-
-    def _bounded(self, xp: Namespace, power: Array) -> Array:
-        low, high = self.bounds
-        return xp.where(power < low, low, xp.where(power > high, high, power))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,15 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, indicator, matvec, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    count_true,
+    matvec,
+    nonzero,
+    squared_norm,
+)
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.moments import Moments
 from fastreg.core.pivoting import first_largest, picked
 from fastreg.core.seams import Plan, Stage, State
@@ -54,7 +60,7 @@ class _OnComponents(Solver):
         factor, kept = inner @ basis * units[..., None, :], kept_columns(xp, inner)
         effects = matvec(factor, centred.products)
         slopes, rss = matvec(factor.mT, effects), centred.squares - squared_norm(xp, effects)
-        df = xp.sum(indicator(xp, kept, noise), axis=-1)
+        df = count_true(xp, kept, noise)
         fit = Shrunk.of(xp, moments, centred.norms, slopes, rss, df)
         sound = xp.all(kept | (noise == 0.0), axis=-1)
         sound = sound & xp.all((units > 0.0) | (centred.norms == 0.0), axis=-1)

@@ -9,12 +9,13 @@ up to its effective sample size (Σd)² / Σd², and count as frequencies.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, nonzero
+from fastreg.core.arrays import Array, Namespace, count_true, join, nonzero
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Data, Plan, Products, State, Step
+from fastreg.core.seams import Data, Plan, Products, Stage, State, Step, Wrapper
 from fastreg.core.wide import Wide, widen
+from fastreg.models.altered import wrapped
 from fastreg.models.linear import LinearModel
 
 ERA = 16
@@ -36,14 +37,10 @@ def weighted(model: LinearModel) -> LinearModel:
 
 @lru_cache(maxsize=256)
 def decayed_plan(plan: Plan, model: LinearModel) -> Plan:
-    def wrap(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        return tuple(_Decayed(step, model) if step.reads_rows else step for step in steps)
-
-    stages, sliding = (
-        tuple(stage._replace(steps=wrap(stage.steps)) for stage in group)
-        for group in (plan.stages, plan.sliding)
-    )
-    derivative = plan.derivative and plan.derivative._replace(steps=wrap(plan.derivative.steps))
+    wrap, derivative = partial(_Decayed, model=model), plan.derivative
+    stages, sliding = (tuple(wrapped(s, wrap) for s in own) for own in (plan.stages, plan.sliding))
+    if derivative is not None:
+        derivative = derivative._replace(steps=wrapped(Stage(derivative.steps), wrap).steps)
     results = tuple(dict.fromkeys((*plan.results, *INTERIM)))
     return plan._replace(stages=stages, sliding=sliding, derivative=derivative, results=results)
 
@@ -63,7 +60,7 @@ class AtEffectiveSize(Step):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         state = {name.removeprefix("raw."): state[name] for name in state if "raw." in name}
         model, rows, nobs, stretch = self.model, state["nobs"], state["effective"], state["stretch"]
-        rank = xp.sum(indicator(xp, ~xp.isnan(state["coef"]), nobs), axis=-1)
+        rank = count_true(xp, ~xp.isnan(state["coef"]), nobs)
         has_df = nobs > rank
         inflation = xp.where(has_df, rows - rank, 1.0) / xp.where(has_df, nobs - rank, 1.0)
         if model.cov_type in ("HC1", "cluster"):
@@ -89,15 +86,11 @@ class AtEffectiveSize(Step):
 
 
 @dataclass(frozen=True)
-class _Decayed(Step):
+class _Decayed(Wrapper):
     """A step that tallies rows also gives the "effective" size, the square root of the factor
     that scales the decay to it as "stretch", and as "log_weight" a mean instead of a sum."""
 
-    step: Step
     model: LinearModel
-
-    def __post_init__(self) -> None:
-        vars(self).update(whole_fit=self.step.whole_fit, slides=self.step.slides)
 
     def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
         return self.step.anchor(xp, _untimed(data))

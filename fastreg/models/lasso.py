@@ -6,8 +6,17 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    diagonal_matrix,
+    indicator,
+    join,
+    matvec,
+    nonzero,
+    squared_norm,
+)
+from fastreg.core.cholesky import column_norms, inverse_cholesky
 from fastreg.core.homotopy import Path
 from fastreg.core.least_squares import residual_df
 from fastreg.core.moments import Moments
@@ -21,7 +30,7 @@ from fastreg.models.penalised import (
     ElasticNet,
 )
 from fastreg.models.penalised_derivative import penalised_derivative
-from fastreg.models.shrinkage import Centred, diagonal_matrix
+from fastreg.models.shrinkage import Centred
 
 _FEW = 6  # predictors, up to which one step passes enough knots for most paths
 _GRID = 64  # alphas that the elastic net compares
@@ -168,7 +177,7 @@ class _CompareGrid(_CompareKnots):
         top = xp.max(xp.abs(centred.products), axis=-1) / share
         sigma, lengths = (
             xp.sqrt(self._variance(xp, moments))[..., None],
-            xp.sqrt(xp.linalg.diagonal(centred.gram)),
+            column_norms(xp, centred.gram),
         )
         felt = xp.where(lengths > centred.noise, lengths * xp.minimum(lengths, sigma), math.inf)
         bottom = 1e-3 * xp.minimum(xp.min(felt, axis=-1), top)

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, join, squared_norm
+from fastreg.core.arrays import Array, Namespace, join, positive, squared_norm
+from fastreg.core.cholesky import kept_columns
 from fastreg.core.design import Design
-from fastreg.core.least_squares import Solution, kept_columns, raw_spread, residual_df
+from fastreg.core.least_squares import Solution, raw_spread, residual_df
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Data, State
+from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status, first_status
 from fastreg.core.triangle import pack
 from fastreg.core.wide import rounded
@@ -41,6 +42,18 @@ class LinearModel:
         seen = self.observe(xp, data)
         return seen.values(xp), seen.used
 
+    def gram(
+        self, xp: Namespace, seen: Observations, origin: Array, scale: Array | None = None
+    ) -> Products:
+        """The weighted products of [1, features, y], as `Observations.measured` gives those."""
+        local = seen.measured(xp, origin, scale)
+        columns = join(xp, [seen.one(xp), self.design.features(xp, local.x), local.y])
+        return Products(seen.weighted(columns), columns, symmetric=True)
+
+    def is_short(self, nobs: Array, coefficients: int) -> Array:
+        """Whether a fit has too few rows."""
+        return nobs < float(max(coefficients, self.min_rows))
+
     def tallies(self, xp: Namespace, seen: Observations) -> dict[str, Array]:
         """The terms that `counts` needs beside the total weight."""
         if self.weight_type != "precision":
@@ -69,6 +82,14 @@ def has_constant(xp: Namespace, model: LinearModel, sums: State, anchor: Array) 
     return xp.any((sums["variation"] == 0.0) & (anchor[..., :-1] != 0.0), axis=-1)
 
 
+def resolved_ess(xp: Namespace, model: LinearModel, solution: Solution) -> Solution:
+    """Without an intercept, centring is a subtraction, which may leave only wide rounding."""
+    if model.design.intercept:
+        return solution
+    is_noise = solution.ess <= model.precision.wide_noise * solution.size
+    return solution._replace(ess=xp.where(is_noise, 0.0, solution.ess))
+
+
 def report_response(
     xp: Namespace, model: LinearModel, estimate: Estimate, scale: Array | None = None
 ) -> dict[str, Array]:
@@ -92,10 +113,10 @@ def report_response(
         residual_norm, explained_norm = residual_norm * unit, explained_norm * unit
 
     kept, df = kept_columns(xp, estimate.factor), residual_df(xp, estimate.factor, estimate.nobs)
-    too_few = estimate.nobs < float(max(kept.shape[-1], model.min_rows))
+    too_few = model.is_short(estimate.nobs, kept.shape[-1])
     fitted = estimate.finite & ~too_few
     known = kept & fitted[..., None]
-    sigma = residual_norm * (1.0 / xp.sqrt(xp.where(df > 0.0, df, math.nan)))
+    sigma = residual_norm * (1.0 / xp.sqrt(positive(xp, df)))
     conditions = {
         Status.NONFINITE: ~estimate.finite,
         Status.TOO_FEW_ROWS: too_few,

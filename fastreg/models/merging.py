@@ -12,7 +12,6 @@ from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import Wide, WideNamespace, power_of_two_near, reportable, rounded, widen
 from fastreg.models.linear import LinearModel
 from fastreg.models.moments import Solver, wide_stage
-from fastreg.models.ols_wide import wide_gram
 
 OWN, OTHER = "own.", "other."
 
@@ -61,7 +60,7 @@ class _FromAnchor(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         xp, anchor, seen = WideNamespace(xp), state["anchor"], self.model.observe(xp, data)
-        gram = wide_gram(xp, self.model, seen, anchor, xp.ones_like(anchor))
+        gram = self.model.gram(xp, seen, anchor, xp.ones_like(anchor))
         others = {"travel": xp.abs(gram.right.high[..., 1:]), **self.model.tallies(xp, seen)}
         return {"gram": gram} | {name: widen(xp, term) for name, term in others.items()}
 

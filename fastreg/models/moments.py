@@ -1,6 +1,6 @@
 """Steps that sum the moments as `ols` does, and hand them to any `Solver`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, nonzero
@@ -108,10 +108,8 @@ def wide_stage(solver: Solver) -> Stage:
 @lru_cache(maxsize=256)
 def moments_plan(model: LinearModel, predictors: int) -> Plan:
     """Its results, as `given`, are the stored moments of another plan. They have no derivative."""
-    precision = replace(model.precision, result=model.precision.work)
-    return Plan(
-        storing_stages(model), STORED_FIELDS, precision, predictors + 2, derivative=Derivative(())
-    )
+    sizes = model.precision, predictors + 2
+    return Plan(storing_stages(model), STORED_FIELDS, *sizes, derivative=Derivative(())).unrounded()
 
 
 def with_sliding(plan: Plan) -> Plan:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, squared_norm
+from fastreg.core.cholesky import kept_columns
 from fastreg.core.least_squares import (
     Factored,
     factorise,
     is_accurate,
     is_in_range,
-    kept_columns,
     residual_df,
     solve,
 )
@@ -79,9 +79,7 @@ class Solve(_OnePass):
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         model = self.model
         seen = model.observe(xp, data)
-        local = seen.measured(xp, self.origin(xp, state))
-        columns = join(xp, [seen.one(xp), model.design.features(xp, local.x), local.y])
-        terms = {"gram": Products(seen.weighted(columns), columns, symmetric=True)}
+        terms = {"gram": model.gram(xp, seen, self.origin(xp, state))}
         if not model.design.intercept:
             terms["variation"] = xp.abs(seen.measured(xp, state["anchor"]).x)
         return terms | model.tallies(xp, seen)

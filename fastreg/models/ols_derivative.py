@@ -9,19 +9,13 @@ residual, w its weight and W the inverse Cholesky factor. With W and the coeffic
 
 where Φ keeps the lower triangle and halves the diagonal. An aliased column is zero in W, so these
 are the derivatives of the reduced model.
-
-Whatever is undefined is replaced by `where` on its way in. A NaN then reaches no derivative, in
-either direction, whereas a product with zero would pass it on.
 """
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fastreg.core.arrays import (
     Array,
     Namespace,
-    beside,
     column_runs,
     indicator,
     join,
@@ -32,10 +26,11 @@ from fastreg.core.derivative import Derivative
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import has_estimates
-from fastreg.core.triangle import pack, unpack_lower, unpack_symmetric
+from fastreg.core.triangle import unpack_lower, unpack_symmetric
 from fastreg.models.linear import LinearModel
 from fastreg.models.sandwich import sandwich_steps
 from fastreg.models.solved import Solved
+from fastreg.models.stand_ins import factor_stand_in, finite_or_zero, live_rows, root_stand_in
 
 _FEW_COLUMNS = 5
 
@@ -158,26 +153,3 @@ def _recall(xp: Namespace, state: State, live: Array) -> Solved:
 
 def _has_errors(xp: Namespace, state: State) -> Array:
     return xp.any(xp.isfinite(state["stderr"]), axis=-1)
-
-
-def live_rows(data: Data, live: Array) -> Data:
-    """The rows of the `live` fits."""
-    present = live[..., None, None]
-    return {**data, "present": data["present"] & present if "present" in data else present}
-
-
-def finite_or_zero(xp: Namespace, value: Array, live: Array) -> Array:
-    return xp.where(live & xp.isfinite(value), value, 0.0)
-
-
-def factor_stand_in(xp: Namespace, gram: Array, factor: Array) -> Array:
-    """Stands in for the packed `factor`, given the Gram matrix that it makes the identity."""
-    size = factor.shape[-1]
-    lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
-    return pack(xp, -(xp.broadcast_to(lower, gram.shape) * gram) @ factor)
-
-
-def root_stand_in(xp: Namespace, square: Array, root: Array) -> Array:
-    """Stands in for `root`, the square root of `square`. At its kink the derivative is zero."""
-    positive = root > 0.0
-    return xp.where(positive, square, 0.0) / xp.where(positive, 2.0 * root, 1.0)

@@ -16,8 +16,8 @@ from fastreg.models.linear import (
     column_scale,
     report_design,
     report_response,
+    resolved_ess,
 )
-from fastreg.models.observations import Observations
 from fastreg.models.solved import Solved
 
 
@@ -50,15 +50,6 @@ class Survey(Step):
         return {"wide.origin": origin, "wide.scale": scale, "wide.nobs": nobs}
 
 
-def wide_gram(
-    xp: Namespace, model: LinearModel, seen: Observations, origin: Array, scale: Array
-) -> Products:
-    """The weighted products of [1, features, y], as `Observations.measured` gives those."""
-    local = seen.measured(xp, origin, scale)
-    columns = join(xp, [seen.one(xp), model.design.features(xp, local.x), local.y])
-    return Products(seen.weighted(columns), columns, symmetric=True)
-
-
 @dataclass(frozen=True)
 class WideSolve(Step):
     """The moments and the solve of the plain pass, on wide numbers."""
@@ -68,7 +59,7 @@ class WideSolve(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         seen, origin = self.model.observe(xp, data), state["wide.origin"]
-        return {"gram": wide_gram(WideNamespace(xp), self.model, seen, origin, state["wide.scale"])}
+        return {"gram": self.model.gram(WideNamespace(xp), seen, origin, state["wide.scale"])}
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         xp, design, gram = WideNamespace(xp), self.model.design, sums["gram"]
@@ -105,9 +96,7 @@ class Refine(Step):
 
         size, ess, noise = state["wide.size"], state["wide.ess"], model.precision.wide_noise
         rss = xp.where(xp.sqrt(rss) <= noise * xp.sqrt(size), 0.0, rss)
-        if not model.design.intercept:  # there, centring is a subtraction
-            ess = xp.where(ess <= noise * size, 0.0, ess)
-        solution = Solution(local, rss, ess, size)
+        solution = resolved_ess(xp, model, Solution(local, rss, ess, size))
         finite = xp.isfinite(rss + size)
         estimate = Estimate(solved.origin, solved.factor, solution, solved.nobs, finite)
         fields = report_response(xp, model, estimate, solved.scale)

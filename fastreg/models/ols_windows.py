@@ -10,20 +10,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, join
-from fastreg.core.least_squares import (
-    factorise,
-    is_accurate,
-    is_in_range,
-    kept_columns,
-    residual_df,
-    solve,
-)
+from fastreg.core.cholesky import kept_columns
+from fastreg.core.least_squares import factorise, is_accurate, is_in_range, residual_df, solve
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Plan, Products, Stage, State
 from fastreg.core.wide import WideNamespace, from_pairs, rounded, to_pairs, widen
-from fastreg.models.linear import Estimate, LinearModel, report_design, report_response
+from fastreg.models.linear import (
+    Estimate,
+    LinearModel,
+    report_design,
+    report_response,
+    resolved_ess,
+)
 from fastreg.models.ols import Solve, ols_plan
-from fastreg.models.ols_wide import wide_gram
 
 _GUIDES = 3  # windows that may guide a block in turn, as its first ones can be of another regime
 
@@ -55,7 +54,7 @@ class WideSlide(Slide):
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         xp, model, origin = WideNamespace(xp), self.model, self.origin(xp, state)
         seen = model.observe(xp, data)
-        gram = wide_gram(xp, model, seen, origin, xp.ones_like(origin))
+        gram = model.gram(xp, seen, origin, xp.ones_like(origin))
         terms: dict[str, Array | Products] = {"gram": gram}
         if self.guided:
             columns, first = gram.right, int(not model.design.intercept)
@@ -79,9 +78,7 @@ class WideSlide(Slide):
             rss = xp.where(change.rss <= floor, 0.0, change.rss)
             solution = solution._replace(local=guide + change.local, rss=rss)
             sound = sound & xp.all(kept | (rounded(guide) == 0.0), axis=-1)
-        if not design.intercept:  # there, centring is a subtraction
-            is_noise = solution.ess <= precision.wide_noise * solution.size
-            solution = solution._replace(ess=xp.where(is_noise, 0.0, solution.ess))
+        solution = resolved_ess(xp, model, solution)
 
         plain = factored._replace(factor=rounded(factored.factor))
         df = residual_df(xp, factored.factor, nobs)

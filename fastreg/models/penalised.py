@@ -6,9 +6,8 @@ Both weights follow from state["penalty"], the user's alpha. Ridge has no signs 
 import math
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, indicator, matvec, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import Array, Namespace, diagonal_matrix, indicator, matvec, squared_norm
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.moments import Moments
 from fastreg.core.pivoting import first_true
 from fastreg.core.seams import State
@@ -16,15 +15,7 @@ from fastreg.core.status import Status, has_estimates
 from fastreg.core.triangle import pack
 from fastreg.core.wide import rounded
 from fastreg.models.moments import Solver
-from fastreg.models.shrinkage import (
-    RESULTS,
-    Centred,
-    Shrunk,
-    Totals,
-    diagonal_matrix,
-    needs_wide,
-    report,
-)
+from fastreg.models.shrinkage import RESULTS, Centred, Shrunk, Totals, needs_wide, report
 
 PENALISED_RESULTS = (*RESULTS, "alpha")
 DIFFERENTIABLE_RESULTS = (*PENALISED_RESULTS, "factor")

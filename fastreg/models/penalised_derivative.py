@@ -5,9 +5,8 @@ A lasso's active columns and signs are held fixed, as they are between the knots
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from fastreg.core.arrays import Array, Namespace, beside, join, matvec, squared_norm
+from fastreg.core.arrays import Array, Namespace, diagonal_sum, join, matvec, squared_norm
+from fastreg.core.cholesky import inverse_times
 from fastreg.core.derivative import Derivative
 from fastreg.core.moments import Moments
 from fastreg.core.seams import Data, Products, State, Step
@@ -15,9 +14,9 @@ from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack, unpack_lower
 from fastreg.models.linear import LinearModel
 from fastreg.models.moments import FromRows, Solver
-from fastreg.models.ols_derivative import finite_or_zero, live_rows, root_stand_in
 from fastreg.models.penalised import Ridge, effective_df
 from fastreg.models.shrinkage import Totals, coefficients
+from fastreg.models.stand_ins import finite_or_zero, half_lower, live_rows, root_stand_in
 
 
 def penalised_derivative(solver: Ridge, *, by_gcv: bool = False) -> Derivative:
@@ -86,13 +85,12 @@ class _NewtonStep(Solver):
         l1, l2 = (weight[..., None] for weight in weights)
 
         score = products - matvec(gram, slopes) - l2 * slopes - l1 * xp.sign(slopes)
-        slopes = slopes + matvec(factor.mT, matvec(factor, score))
+        slopes = slopes + inverse_times(factor, score)
         explained = xp.sum(slopes * (2.0 * products - matvec(gram, slopes)), axis=-1)
 
-        size = factor.shape[-1]
-        lower = xp.astype(beside(xp, np.tri(size) - np.eye(size) / 2, factor), factor.dtype)
         unit = factor @ gram @ factor.mT + l2[..., None] * (factor @ factor.mT)
-        return slopes, 1.5 * factor - (lower * unit) @ factor, scatter[..., -1, -1] - explained, l2
+        factor = 1.5 * factor - half_lower(xp, unit) @ factor
+        return slopes, factor, scatter[..., -1, -1] - explained, l2
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class _ChosenAlpha(_NewtonStep):
 
         square = inverse @ inverse
         powers = inverse, square, square @ inverse
-        first, second, third = (xp.sum(xp.linalg.diagonal(power), axis=-1) for power in powers)
+        first, second, third = (diagonal_sum(xp, power) for power in powers)
         spare = moments.nobs - float(self.model.design.intercept) - effective_df(xp, factor, l2)
         spare1, spare2 = first - alpha * second, 2.0 * (alpha * third - second)
 

@@ -16,8 +16,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
-from fastreg.core.least_squares import factorise, kept_columns, solve
+from fastreg.core.arrays import Array, Namespace, clamp, indicator, join, matvec, nonzero
+from fastreg.core.cholesky import kept_columns
+from fastreg.core.least_squares import factorise, solve
 from fastreg.core.recurrence import IN_ORDER, carried
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.status import Status, has_estimates
@@ -29,7 +30,7 @@ from fastreg.models.ols import Solve, ols_plan
 from fastreg.models.solved import Solved
 from fastreg.models.whitening import SerialModel, Whitened
 
-_MAX_RHO = 0.9999
+_RHO_RANGE = -0.9999, 0.9999
 _MAX_TURNS = 1000
 _MAX_LEAP = 0.05  # a longer one might pass over the value that plain turns would settle at
 _PAIR_MOMENTS = ("starts", "changes", "levels", "cross")
@@ -233,14 +234,10 @@ def _moved(
     A turn that would move it too little leaves it, so that it is the one that was solved at.
     """
     rho, precision = state["serial.rho"], model.precision
-    pull = _bounded(xp, slope) - rho
+    pull = clamp(xp, slope, *_RHO_RANGE) - rho
     gain = state["serial.step"] / (state["serial.pull"] - pull)
     leaps = (gain > 0.5) & (xp.abs(gain * pull) < _MAX_LEAP)
     tolerance = 1e-4 if precision.work == 32 else 1e-15 * precision.max_amplification
     moves = xp.abs(pull) > tolerance
-    moved = xp.where(moves, _bounded(xp, xp.where(leaps, rho + gain * pull, slope)), rho)
+    moved = xp.where(moves, clamp(xp, xp.where(leaps, rho + gain * pull, slope), *_RHO_RANGE), rho)
     return {"serial.rho": moved, "serial.step": moved - rho, "serial.pull": pull, flag: moves}
-
-
-def _bounded(xp: Namespace, rho: Array) -> Array:
-    return xp.where(rho > _MAX_RHO, _MAX_RHO, xp.where(rho < -_MAX_RHO, -_MAX_RHO, rho))

@@ -6,18 +6,25 @@ The system has a row per observation instead of one per predictor, and its RSS c
 import math
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, join, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    diagonal_matrix,
+    diagonal_sum,
+    join,
+    nonzero,
+    squared_norm,
+)
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import has_estimates
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.linear import has_constant
 from fastreg.models.ols import Solve
-from fastreg.models.ols_derivative import finite_or_zero, live_rows
 from fastreg.models.penalised import with_valid_penalty
 from fastreg.models.penalised_derivative import solution_origin, stand_ins
-from fastreg.models.shrinkage import Shrunk, Totals, diagonal_matrix, report
+from fastreg.models.shrinkage import Shrunk, Totals, report
+from fastreg.models.stand_ins import finite_or_zero, live_rows
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class DualRidge(Solve):
         kernel = z @ z.mT
 
         # That direction, and unused rows, get an eigenvalue of ordinary size.
-        trace = xp.sum(xp.linalg.diagonal(rounded(kernel)), axis=-1)[..., None]
+        trace = diagonal_sum(xp, rounded(kernel))[..., None]
         usual = (trace + alpha) / max(used.shape[-1], 1)
         matrix = kernel + diagonal_matrix(xp, alpha + usual * (1.0 - used))
         matrix = matrix + direction * direction.mT * usual[..., None]

@@ -13,8 +13,7 @@ import math
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, indicator, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.seams import Data, State
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import unpack_lower

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from fastreg.core.arrays import Array, Namespace, beside, join, nonnegative, squared_norm
+from fastreg.core.arrays import Array, Namespace, join, nonnegative, squared_norm
+from fastreg.core.cholesky import column_norms
 from fastreg.core.least_squares import Factored, Solution, column_noise, is_accurate
 from fastreg.core.moments import Moments
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.wide import Wide, rounded
-from fastreg.models.linear import LinearModel
+from fastreg.models.linear import LinearModel, column_scale
 from fastreg.models.moments import has_sound_range
 
 RESULTS = ("status", "coef", "local", "origin", "nobs", "residual_norm", "total_norm", "df")
@@ -30,7 +29,7 @@ class Centred(NamedTuple):
     @classmethod
     def of(cls, xp: Namespace, model: LinearModel, moments: Moments) -> Centred:
         scatter = moments.scatter(xp, about_means=model.design.intercept)
-        norms = xp.sqrt(xp.linalg.diagonal(rounded(moments.gram)))[..., :-1]
+        norms = column_norms(xp, moments.gram)[..., :-1]
         noise = column_noise(xp, model.design, model.precision, norms, moments.origin[..., :-1])
         parts = scatter[..., :-1, :-1], scatter[..., -1, :-1], scatter[..., -1, -1]
         return cls(*parts, norms[..., 1:], noise[..., 1:])
@@ -69,18 +68,13 @@ class Totals(NamedTuple):
         return cls(moments.origin, moments.scale, *sums, moments.nobs, moments.finite, moments.rows)
 
 
-def diagonal_matrix(xp: Namespace, values: Array) -> Array:
-    on_diagonal = beside(xp, np.eye(values.shape[-1], dtype=bool), values)
-    return xp.where(on_diagonal, values[..., None, :], 0.0)
-
-
 def needs_wide(
     xp: Namespace, model: LinearModel, moments: Moments, fit: Shrunk, factor: Array, sound: Array
 ) -> Array:
     """Whether the working precision failed a fit that solved its equations by `factor`."""
     if isinstance(moments.gram, Wide):
         return xp.zeros_like(sound, dtype=xp.bool)
-    norms = xp.sqrt(xp.linalg.diagonal(moments.gram))[..., 1:-1]
+    norms = column_norms(xp, moments.gram)[..., 1:-1]
     factored = Factored(factor, norms, moments.total_weight, moments.centred)
     solution = Solution(fit.slopes, fit.rss, fit.rss, fit.size)
     accurate = is_accurate(xp, model.precision, factored, solution, xp.ones_like(fit.rss))
@@ -96,7 +90,7 @@ def coefficients(
     if design.intercept:
         height = means[..., -1:] - xp.sum(slopes * means[..., :-1], axis=-1)[..., None]
         local = join(xp, [height + origin[..., -1:], slopes])
-    units = design.columns(xp, scale[..., :-1], xp.ones_like(scale[..., -1:])) / scale[..., -1:]
+    units = column_scale(xp, design, scale) / scale[..., -1:]
     return {
         "coef": rounded(design.to_raw(xp, local, origin[..., :-1])) * units,
         "local": (rounded(local) * units)[..., : design.moved],

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, matvec, nonzero
+from fastreg.core.arrays import Array, Namespace, diagonal_matrix, diagonal_sum, matvec, nonzero
 from fastreg.core.jacobi import jacobi_sweep
 from fastreg.core.moments import Moments
 from fastreg.core.seams import Stage, State
 from fastreg.core.triangle import pack, packed_diagonal, unpack_symmetric
 from fastreg.models.linear import LinearModel
 from fastreg.models.moments import FromState, Solver
-from fastreg.models.shrinkage import Centred, diagonal_matrix
+from fastreg.models.shrinkage import Centred
 
 _FEW, _MANY = 5, 12  # predictors: up to which sweeps are fused, and beyond which LAPACK begins
 _FUSED_SWEEPS, _MAX_SWEEPS = 4, 30
@@ -42,7 +42,7 @@ def standard_units(xp: Namespace, squares: Array, noise: Array) -> Array:
 
 
 def trace_of(xp: Namespace, gram: Array) -> Array:
-    return nonzero(xp, xp.sum(xp.linalg.diagonal(gram), axis=-1))
+    return nonzero(xp, diagonal_sum(xp, gram))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.recurrence import IN_ORDER, carried, last_used
-from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.seams import Data, Products, State, Wrapper
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
 
@@ -51,10 +51,8 @@ class SerialModel(LinearModel):
 
 
 @dataclass(frozen=True)
-class Whitened(Step):
+class Whitened(Wrapper):
     """A step of a `SerialModel`, at state["serial.rho"]."""
-
-    step: Step
 
     def __post_init__(self) -> None:
         vars(self).update(whole_fit=self.step.whole_fit or IN_ORDER)
@@ -63,14 +61,8 @@ class Whitened(Step):
     def rows(data: Data, state: State) -> Data:
         return {**data, "rho": state["serial.rho"][..., None, None]}
 
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
-        return self.step.anchor(xp, data)
-
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         return self.step.row(xp, self.rows(data, state), state)
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        return self.step.finish(xp, sums, state)
 
 
 def _whiten(xp: Namespace, seen: Observations, rho: Array, epsilon: float) -> _WhitenedRows:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace, is_traced, to_host
+from fastreg.core.arrays import Array, Namespace, diagonal_sum, is_traced, to_host
 from fastreg.core.checks import as_level, check_choice
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Plan, Rows, Stage, State, Step
@@ -182,7 +182,7 @@ class _SpectralRoot(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         def of_unit_trace(matrix: Array) -> Array:
-            trace = xp.sum(xp.linalg.diagonal(matrix), axis=-1)
+            trace = diagonal_sum(xp, matrix)
             return unpack_symmetric(xp, pack(xp, matrix) * (1.0 / trace)[..., None])
 
         matrix = unpack_symmetric(xp, state["matrix"])

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, matvec, on_device_of, squared_norm
+from fastreg.core.arrays import Array, Namespace, matvec, on_device_of, positive, squared_norm
 from fastreg.core.curves import GIVEN, Curve
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.seams import State, Step
@@ -76,7 +76,7 @@ class CurveFit(GaussianFit):
     @differentiable
     def r2(self) -> Array:
         """One less the RSS over the squares about the mean. For a curve, it can be negative."""
-        total = self._positive(self._fields["total_norm"])
+        total = positive(self._xp, self._fields["total_norm"])
         return 1.0 - (self._fields["residual_norm"] / total) ** 2
 
     def predict(self, X: Any, *, by: Any = None) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg.core.arrays import (
     Array,
+    positive,
 )
 from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import robust_model_wald
@@ -47,7 +48,7 @@ class LinearFit(GaussianFit):
     @differentiable
     def fvalue(self) -> Array:
         """The F statistic for all coefficients but the constant, by the fit's `cov_type`."""
-        xp, df = self._xp, self._positive(self.df_model)
+        xp, df = self._xp, positive(self._xp, self.df_model)
         if "meat" not in self._fields:
             return (self._fields["explained_norm"] / self.sigma) ** 2 / df
         meat = unpack_symmetric(xp, self._fields["meat"])

@@ -14,6 +14,7 @@ from fastreg.core.arrays import (
     Array,
     Namespace,
     indicator,
+    positive,
     to_host,
 )
 from fastreg.core.checks import check_choice
@@ -65,7 +66,7 @@ class WaldFit(LinearPredictor):
     @differentiable
     def sigma(self) -> Array:
         """The residual standard deviation."""
-        return self._fields["residual_norm"] / self._xp.sqrt(self._positive(self.df_resid))
+        return self._fields["residual_norm"] / self._xp.sqrt(positive(self._xp, self.df_resid))
 
     @property
     def stderr(self) -> Array:
@@ -199,9 +200,6 @@ class WaldFit(LinearPredictor):
         """What the model adds to the table of terms, each (..., p)."""
         return {}
 
-    def _positive(self, value: Array) -> Array:
-        return self._xp.where(value > 0.0, value, math.nan)
-
     @property
     def _kept(self) -> Array:
         return packed_diagonal(self._xp, self._fields["factor"]) != 0.0
@@ -234,7 +232,7 @@ class WaldFit(LinearPredictor):
         if self._is_asymptotic:
             return self._xp.full_like(self.nobs, math.inf)
         clusters = self._fields.get("clusters")
-        return self._positive(self.df_resid if clusters is None else clusters - 1.0)
+        return positive(self._xp, self.df_resid if clusters is None else clusters - 1.0)
 
 
 def host_float64(array: Array) -> np.ndarray:

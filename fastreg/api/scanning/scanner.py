@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace, float_type, indicator
+from fastreg.core.arrays import Array, Namespace, count_true, float_type
 from fastreg.core.seams import Data, Rows, State
 from fastreg.core.status import has_estimates
 from fastreg.inputs.libraries import without_mask
@@ -44,7 +44,7 @@ class Scanner:
         x = (*columns["x"], candidates[..., None])  # last, so that it is the one to be aliased
         fit = self._least_squares(Rows({**columns, "x": x, "y": (responses[..., None],)}))
         status, nobs = fit["status"], fit["nobs"]
-        rank = xp.sum(indicator(xp, ~xp.isnan(fit["coef"]), nobs), axis=-1)
+        rank = count_true(xp, ~xp.isnan(fit["coef"]), nobs)
         return {
             "coef": fit["coef"][..., -1],
             "stderr": fit["stderr"][..., -1],

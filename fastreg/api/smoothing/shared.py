@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fastreg.api.smoothing.dense import AT, Job, smooth_block
 from fastreg.api.smoothing.series import may_hold, nearest_to_zero
-from fastreg.core.arrays import Array, float_type
+from fastreg.core.arrays import Array, float_type, positive
 from fastreg.results.by_row import ROW
 
 _MAX_POINTS = 2000  # beyond, the matrix costs more to apply than the fits themselves
@@ -49,7 +49,7 @@ class SharedSmoother:
         if may_hold(xp, ~xp.isfinite(rss + level[:, 0])):  # gaps of their own, say
             return smooth_block(job, block)
 
-        sigma = xp.sqrt(rss / xp.where(own["df_resid"][0] > 0.0, own["df_resid"][0], math.nan))
+        sigma = xp.sqrt(rss / positive(xp, own["df_resid"][0]))
         common = {n: xp.broadcast_to(a[:1], rss.shape) for n, a in own.items() if a.ndim == 1}
         points = {"fitted": fitted, "resid": resid}
         if AT in block:

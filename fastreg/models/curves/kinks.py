@@ -7,11 +7,11 @@ the least of that is where a blend of their gradients vanishes.
 
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
+from fastreg.core.arrays import Array, Namespace, clamp, join, matvec, nonzero, squared_norm
 from fastreg.core.seams import Data, Products, Stage, State, Step
 from fastreg.core.status import Status
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
+from fastreg.models.curves.linearised import CurveStep, jacobian_norms, newton, without
 from fastreg.models.curves.search import Memory, trial_of
 from fastreg.models.iteration import Advance, Iteration, Working
 from fastreg.models.observations import Observations
@@ -49,13 +49,13 @@ def blended(
     gram, kink = sums["gram"], rounded(sums["kink"])
     normal, gap = kink[..., :-1], kink[..., -1]
     free = without(xp, gram, step.pressed(xp, state, point, gram))
-    factor, move, _ = newton(xp, free, column_norms(xp, gram) * step.resolution)
+    factor, move, _ = newton(xp, free, jacobian_norms(xp, gram) * step.resolution)
     sharpness = squared_norm(xp, matvec(factor, normal))
     share = (gap - xp.sum(normal * move, axis=-1)) / nonzero(xp, sharpness)
     is_valley = xp.sum(normal * state["across"], axis=-1) < 0.0
     of_a_bend = _LEAST_WIDTH[step.model.precision.work]  # smooth curves are no sharper
     is_valley = is_valley & (sharpness > of_a_bend**2 * rounded(gram[..., -1, -1]))
-    share = xp.where(is_valley, _within(xp, share, -1.0, 1.0), 0.0)
+    share = xp.where(is_valley, clamp(xp, share, -1.0, 1.0), 0.0)
     last_row = join(xp, [share[..., None] * normal, (2.0 * share * gap)[..., None]])[..., None, :]
     added = xp.concat([xp.zeros_like(rounded(gram)[..., :-1, :]), last_row], axis=-2)
     return gram + added, is_valley & (xp.abs(share) < 1.0)
@@ -94,7 +94,7 @@ class Slide(CurveStep, Iteration):
         gram, _ = blended(xp, self, sums, state, point)
         rss, across = rounded(gram[..., -1, -1]), state["across"]
         effect = xp.sum(across * rounded(matvec(gram[..., :-1, :-1], across)), axis=-1)
-        noise = column_norms(xp, gram) * self.resolution
+        noise = jacobian_norms(xp, gram) * self.resolution
         free = without(xp, gram, self.pressed(xp, state, point, gram))
         _, step, decrement = newton(xp, free, noise)
 
@@ -107,12 +107,8 @@ class Slide(CurveStep, Iteration):
         back = best._replace(step=0.3 * best.step)
         memory = xp.where(accepted[..., None], join(xp, onward), join(xp, back))
         # The longer the step, the further from the kink it may land.
-        wanted = _within(xp, xp.where(accepted, 0.1 * length, 0.8 * width), least, _MOST_WIDTH)
+        wanted = clamp(xp, xp.where(accepted, 0.1 * length, 0.8 * width), least, _MOST_WIDTH)
         return Advance(
             {"search": memory, "across": across * (wanted / width)[..., None]},
             {Status.OK: accepted & (length < 0.1 * least) & (width < 2 * least)},
         )
-
-
-def _within(xp: Namespace, value: Array, low: float, high: float) -> Array:
-    return xp.where(value < low, low, xp.where(value > high, high, value))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastreg.core.arrays import Array, Namespace, join, matvec, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.cholesky import inverse_cholesky, without_columns
 from fastreg.core.curves import GIVEN, Curve
 from fastreg.core.seams import Data, State, Step
 from fastreg.core.wide import rounded
@@ -38,7 +38,7 @@ class CurveStep(Step):
 
     @property
     def epsilon(self) -> float:
-        return max(self.curve.rounding, 2.0**-52 if self.model.precision.work == 64 else 2.0**-23)
+        return max(self.curve.rounding, self.model.precision.epsilon)
 
     @property
     def resolution(self) -> float:
@@ -75,7 +75,7 @@ class CurveStep(Step):
         return below | ((point >= state["upper"]) & (downhill > 0.0))
 
 
-def column_norms(xp: Namespace, gram: Array) -> Array:
+def jacobian_norms(xp: Namespace, gram: Array) -> Array:
     """Of the Jacobian, from the products of [Jacobian, residuals]."""
     return xp.sqrt(xp.linalg.diagonal(rounded(gram))[..., :-1])
 
@@ -83,7 +83,7 @@ def column_norms(xp: Namespace, gram: Array) -> Array:
 def without(xp: Namespace, gram: Array, held: Array) -> Array:
     """The products, as if these parameters had no effect."""
     held = join(xp, [held, xp.zeros_like(held[..., :1], dtype=xp.bool)])
-    return xp.where(held[..., :, None] | held[..., None, :], 0.0, gram)
+    return without_columns(xp, gram, held)
 
 
 def newton(xp: Namespace, gram: Array, noise: Array) -> Newton:

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastreg.core.arrays import Array, Namespace, beside, join, nonnegative, nonzero, squared_norm
+from fastreg.core.cholesky import kept_columns
 from fastreg.core.derivative import UNKNOWNS
-from fastreg.core.least_squares import is_in_range, kept_columns, residual_df
+from fastreg.core.gradients import safe_root
+from fastreg.core.least_squares import is_in_range, residual_df, variance_inflation
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import pack
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.curves.kinks import begin_slide, blended, linearise
-from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
+from fastreg.models.curves.linearised import CurveStep, jacobian_norms, newton, without
 from fastreg.models.curves.search import Memory, trial_of
 from fastreg.models.iteration import endings
 from fastreg.models.observations import Observations
@@ -60,12 +62,12 @@ class Summing(CurveStep):
         of_mean = response[..., 0, 1] ** 2 / nonzero(xp, response[..., 0, 0])
         df = residual_df(xp, factor, counts["nobs"])
         variances = squared_norm(xp, factor.mT) / xp.where(df > 0.0, df, 1.0)[..., None]
-        residual_norm = _root(xp, rss)
+        residual_norm = safe_root(xp, rss)
         return counts | {
             "factor": pack(xp, factor),
             "residual_norm": residual_norm,
-            "total_norm": _root(xp, nonnegative(xp, response[..., 1, 1] - of_mean)),
-            "stderr": residual_norm[..., None] * _root(xp, variances),
+            "total_norm": safe_root(xp, nonnegative(xp, response[..., 1, 1] - of_mean)),
+            "stderr": residual_norm[..., None] * safe_root(xp, variances),
         }
 
 
@@ -87,7 +89,7 @@ class Report(Summing):
         if self.two_sided:
             gram, on_kink = blended(xp, self, sums, state, point)
         sums = {name: rounded(total) for name, total in sums.items()}
-        rss, norms = sums["gram"][..., -1, -1], column_norms(xp, gram)
+        rss, norms = sums["gram"][..., -1, -1], jacobian_norms(xp, gram)
         response, level = sums["response"], state["anchor"][..., 0]
         squares = response[..., 1, 1] + response[..., 0, 0] * level * level
         floor = self.rounding(xp, squares, point, norms)
@@ -104,7 +106,7 @@ class Report(Summing):
         is_plateau = xp.any(idle, axis=-1) & ~is_exact & ~xp.any(pressed, axis=-1)
         in_range = is_in_range(xp, self.model.precision, sums["sizes"][..., 1], squares)
         is_finite = in_range & xp.isfinite(sums["sizes"][..., 0])
-        too_few = fields["nobs"] < float(max(point.shape[-1], self.model.min_rows))
+        too_few = self.model.is_short(fields["nobs"], point.shape[-1])
         kept, failed = kept_columns(xp, factor), endings(state)
         if not self.curve.is_exact:
             # Without wide numbers, a run to infinity ends where its huge terms seem aliased.
@@ -128,7 +130,7 @@ class Report(Summing):
         if self.wide or not self.curve.is_exact:
             return fields
 
-        inflation = xp.sum(squared_norm(xp, factor.mT) * norms * norms, axis=-1)
+        inflation = variance_inflation(xp, factor, norms)
         is_tight = xp.any(~kept & ~idle & (norms > 0.0), axis=-1)
         is_tight = is_tight | (inflation > self._most_inflation)
         return fields | {"widen": is_tight & has_ended}
@@ -160,7 +162,3 @@ class Report(Summing):
     def _most_inflation(self) -> float:
         """The variances lose as many digits as this has."""
         return 1e9 if self.model.precision.work == 64 else 1e4
-
-
-def _root(xp: Namespace, square: Array) -> Array:
-    return xp.where(square == 0.0, 0.0, xp.sqrt(nonzero(xp, square)))

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, beside, join, nonzero
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import Array, Namespace, beside, diagonal_matrix, join, nonzero
+from fastreg.core.cholesky import kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.curves.linearised import CurveStep, column_norms, newton, without
+from fastreg.models.curves.linearised import CurveStep, jacobian_norms, newton, without
 from fastreg.models.iteration import Advance, Iteration, Working, begin
 
 _FIRST_DAMPING, _SLIGHT_DAMPING = 1e-3, 1e-6
@@ -102,7 +102,7 @@ class Search(CurveStep, Iteration):
 
     def advance(self, xp: Namespace, sums: State, state: State) -> Advance:
         xp, gram, old = WideNamespace(xp), sums["gram"], Memory.recall(state)
-        trial, norms = trial_of(xp, self, state), column_norms(xp, gram)
+        trial, norms = trial_of(xp, self, state), jacobian_norms(xp, gram)
         rss = rounded(gram[..., -1, -1:])
         squares = rounded(sums["squares"])[..., 0]
         floor = self.rounding(xp, squares[..., 0], trial, norms)[..., None]
@@ -159,8 +159,6 @@ class Search(CurveStep, Iteration):
 
 def _damped(xp: Namespace, gram: Array, penalty: Array) -> tuple[Array, Array]:
     """The step under a penalty on each parameter's square, and the gain that it promises."""
-    diagonal = beside(xp, np.eye(gram.shape[-1], dtype=bool), penalty)
-    padded = join(xp, [penalty, xp.zeros_like(penalty[..., :1])])
-    added = xp.where(diagonal, padded[..., None, :], 0.0)
+    added = diagonal_matrix(xp, join(xp, [penalty, xp.zeros_like(penalty[..., :1])]))
     _, step, decrement = newton(xp, gram + added, xp.zeros_like(penalty))
     return step, (decrement + xp.sum(penalty * step * step, axis=-1))[..., None]

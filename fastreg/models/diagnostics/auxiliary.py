@@ -3,9 +3,15 @@
 import math
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, indicator, matvec, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    count_true,
+    matvec,
+    positive,
+    squared_norm,
+)
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.precision import Precision
 from fastreg.core.wide import rounded
 
@@ -28,13 +34,9 @@ def explain(
     if overlap is not None:
         gram = gram - overlap @ overlap.mT
     factor = inverse_cholesky(xp, gram, xp.sqrt(squares * precision.gram_noise))
-    rank = xp.sum(indicator(xp, kept_columns(xp, factor), squares), axis=-1)
+    rank = count_true(xp, kept_columns(xp, factor), squares)
     inflation = xp.sum(squared_norm(xp, rounded(factor).mT) * squares, axis=-1)
     return Explained(squared_norm(xp, matvec(factor, products)), rank, inflation)
-
-
-def positive(xp: Namespace, value: Array) -> Array:
-    return xp.where(value > 0.0, value, math.nan)
 
 
 def f_test(xp: Namespace, gained: Array, df: Array, left: Array, df_left: Array) -> Array:

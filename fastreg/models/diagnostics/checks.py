@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from fastreg.core.arrays import Array, Namespace, join, nonnegative, squared_norm
+from fastreg.core.arrays import Array, Namespace, join, nonnegative, positive, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.seams import Data, Plan, Products, State
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack, packed_diagonal, unpack_symmetric
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.diagnostics.auxiliary import explain, f_test, outcome, positive
+from fastreg.models.diagnostics.auxiliary import explain, f_test, outcome
 from fastreg.models.diagnostics.replicates import before_lack_of_fit, lack_of_fit_stages
 from fastreg.models.diagnostics.serial import Serial
 from fastreg.models.diagnostics.solution import (

@@ -4,11 +4,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fastreg.core.arrays import Array, Namespace, join, matvec, nonnegative, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.arrays import (
+    Array,
+    Namespace,
+    join,
+    nonnegative,
+    nonzero,
+    positive,
+    squared_norm,
+)
+from fastreg.core.cholesky import column_norms, inverse_cholesky, inverse_times, kept_columns
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.design import Design
-from fastreg.core.least_squares import kept_columns, raw_spread, variance_inflation
+from fastreg.core.gradients import safe_root
+from fastreg.core.least_squares import raw_spread, variance_inflation
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import Status, first_status, has_estimates
 from fastreg.core.triangle import pack, unpack_symmetric
@@ -38,9 +47,9 @@ class Conclude(Step):
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         precision, gram, reach = self.model.linear.precision, sums["gram"], self.model.reach(state)
-        norms = xp.sqrt(xp.linalg.diagonal(gram))
+        norms = column_norms(xp, gram)
         factor = inverse_cholesky(xp, gram, norms * math.sqrt(precision.epsilon))
-        step = matvec(factor.mT, matvec(factor, sums["score"][..., 0, :]))
+        step = inverse_times(factor, sums["score"][..., 0, :])
         # Expected information can be so far below the observed that its step magnifies the error.
         is_small = extent(xp, step, reach) < self.model.tolerance
         local = state["trial"] + xp.where(is_small[..., None], step, 0.0)
@@ -52,7 +61,7 @@ class Conclude(Step):
         fitted = Fitted(state["origin.x"], local, factor, xp.ones_like(pearson), state["fit.nobs"])
         if self.model.family.has_dispersion:
             df = fitted.df(xp)
-            fitted = fitted._replace(sigma=xp.sqrt(pearson / xp.where(df > 0.0, df, math.nan)))
+            fitted = fitted._replace(sigma=xp.sqrt(pearson / positive(xp, df)))
 
         is_hard = variance_inflation(xp, factor, norms) > precision.max_amplification
         has_run = (state["iterations"] > 0.0) & ~endings(state)[Status.SEPARATED]
@@ -222,9 +231,7 @@ def standard_errors(xp: Namespace, design: Design, fitted: Fitted, meat: Array |
     else:
         df = fitted.df(xp)[..., None]
         variance = xp.sum(spread * (unpack_symmetric(xp, meat) @ spread), axis=-2) * df
-    is_zero = variance <= 0.0  # where the root would have no derivative
-    root = xp.where(is_zero, 0.0, xp.sqrt(xp.where(is_zero, 1.0, variance)))
-    errors = fitted.sigma[..., None] * root * unit
+    errors = fitted.sigma[..., None] * safe_root(xp, variance) * unit
     return errors if meat is None else xp.where(df > 0.0, errors, math.nan)
 
 

@@ -6,14 +6,15 @@ The unknowns are the local coefficients, and last the constant of the null model
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator, join, nonzero
+from fastreg.core.cholesky import inverse_times
 from fastreg.core.derivative import UNKNOWNS, Derivative
-from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.seams import Data, Products, State, Step, Wrapper
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import unpack_lower
 from fastreg.models.glm.conclusion import Likelihood, Meat, standard_errors
 from fastreg.models.glm.model import Evaluated, Fitted, GeneralisedModel
-from fastreg.models.ols_derivative import factor_stand_in, finite_or_zero, live_rows, root_stand_in
+from fastreg.models.stand_ins import factor_stand_in, finite_or_zero, live_rows, root_stand_in
 
 
 def glm_derivative(model: GeneralisedModel) -> Derivative:
@@ -47,7 +48,7 @@ class _Score(_AtSolution):
         if "centred" in state:
             null = null * indicator(xp, state["centred"], null)[..., None]
         # The factor keeps the equations well conditioned, and holds aliased columns fixed.
-        score = matvec(factor.mT, matvec(factor, sums["score"][..., 0, :]))
+        score = inverse_times(factor, sums["score"][..., 0, :])
         return {UNKNOWNS: join(xp, [score, null])}
 
 
@@ -81,10 +82,8 @@ class _Solution(_AtSolution):
 
 
 @dataclass(frozen=True)
-class _AsItIs(Step):
+class _AsItIs(Wrapper):
     """A plain sum at the solution, whose own step stands in for it."""
-
-    step: Step
 
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         return self.step.row(xp, _live(data, state), _recall(xp, state).to_state(xp))

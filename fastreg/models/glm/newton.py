@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace, matvec, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.status import Status
-from fastreg.core.wide import leading_bits
+from fastreg.core.wide import reportable
 from fastreg.models.glm.model import Evaluated, GeneralisedModel, extent
 from fastreg.models.iteration import Advance, Iteration, Working
 
@@ -109,9 +108,7 @@ class Newton(Iteration):
     ) -> dict[str, Array]:
         """Follow the weighted mean of x: under a strong effect, the weight crowds far from it."""
         centre = origin + gram[..., 0, 1:] / gram[..., 0, :1]
-        precision = self.model.linear.precision
-        if precision.result < precision.work:
-            centre = leading_bits(xp, centre, 24)  # the result must hold the origin exactly
+        centre = reportable(xp, centre, self.model.linear.precision)
         centre = xp.where(accepted[..., None], centre, origin)
         design = self.model.linear.design
         moved = {n: design.to_raw(xp, fields[n], origin - centre) for n in ("trial", "step")}

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero
+from fastreg.core.arrays import Array, Namespace, indicator, join, nonzero
+from fastreg.core.cholesky import inverse_times
 from fastreg.core.families import Binomial, InverseGamma
 from fastreg.core.least_squares import variance_inflation
-from fastreg.core.seams import Data, Products, State, Step
+from fastreg.core.seams import Data, Products, State, Step, Wrapper
 from fastreg.models.glm.model import GeneralisedModel
 from fastreg.models.iteration import begin
 from fastreg.models.ols import Solve
@@ -62,7 +63,7 @@ class Guess(Step):
             local = join(xp, [local[..., :1] + estimate.origin[..., -1:], local[..., 1:]])
             constant = join(xp, [xp.ones_like(local[..., :1]), xp.zeros_like(local[..., 1:])])
         else:
-            constant = matvec(factor.mT, matvec(factor, sums["gram"][..., 0, 1:-1]))
+            constant = inverse_times(factor, sums["gram"][..., 0, 1:-1])
         guess = {
             "origin.x": estimate.origin[..., :-1],
             "reach": xp.sqrt(sums["reach"]),
@@ -74,7 +75,7 @@ class Guess(Step):
             return guess
 
         nobs = sums["count"][..., 0]
-        too_few = nobs < float(max(local.shape[-1], linear.min_rows))
+        too_few = linear.is_short(nobs, local.shape[-1])
         viable = estimate.finite & ~too_few
         inflation = variance_inflation(xp, factor, factored.norms)
         sound = sound & (inflation < linear.precision.max_amplification)
@@ -150,14 +151,10 @@ class Launch(Step):
 
 
 @dataclass(frozen=True)
-class Reweighted(Step):
+class Reweighted(Wrapper):
     """Another step, which sees the weights that the loop ended with, or would have begun with."""
 
-    step: Step
     model: GeneralisedModel
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array] | None:
-        return self.step.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> Mapping[str, Array | Products]:
         model, prior = self.model, data.get("weights", 1.0)
@@ -168,9 +165,6 @@ class Reweighted(Step):
         has_run = state["iterations"] > 0.0
         weights = xp.where(has_run[..., None, None] & xp.isfinite(latest), latest, first)
         return self.step.row(xp, {**data, "weights": weights}, state)
-
-    def finish(self, xp: Namespace, sums: State, state: State) -> State:
-        return self.step.finish(xp, sums, state)
 
 
 def starting_rows(xp: Namespace, model: GeneralisedModel, data: Data) -> Data:

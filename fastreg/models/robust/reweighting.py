@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from fastreg.core.arrays import Array, Namespace, indicator, matvec, nonzero, squared_norm
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import kept_columns
+from fastreg.core.arrays import Array, Namespace, clamp, indicator, matvec, nonzero, squared_norm
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.losses import NORMAL_MAD, Huber, Loss
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import Status
@@ -62,7 +61,7 @@ class Reweight(Iteration):
         scale, far = scale_of(xp, middle)[..., None, None], precision.max_norm
         least = far**-2.4  # near the smallest normal number
         u = rows.residual * (1.0 / xp.where(scale < least, least, scale))
-        u = xp.where(u > far, far, xp.where(u < -far, -far, u))
+        u = clamp(xp, u, -far, far)
 
         size, margin = xp.abs(rows.residual), math.sqrt(precision.epsilon) / 16
         is_low = rows.used & (size <= middle[..., None, 1:] * (1 + margin))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fastreg.core.arrays import Namespace, join
+from fastreg.core.cholesky import kept_columns
 from fastreg.core.derivative import Derivative
-from fastreg.core.least_squares import kept_columns
 from fastreg.core.moments import Moments
 from fastreg.core.seams import Plan, Stage, State, Step
 from fastreg.core.status import Status, has_estimates

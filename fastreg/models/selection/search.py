@@ -11,16 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, indicator, nonzero
-from fastreg.core.cholesky import inverse_cholesky
-from fastreg.core.least_squares import (
-    factorise,
-    kept_columns,
-    moment_noise,
-    residual_df,
-    residual_floor,
-    solve,
-)
+from fastreg.core.arrays import Array, Namespace, count_true, nonzero
+from fastreg.core.cholesky import inverse_cholesky, kept_columns
+from fastreg.core.least_squares import factorise, moment_noise, residual_df, residual_floor, solve
 from fastreg.core.moments import Moments
 from fastreg.core.seams import State, Step
 from fastreg.core.triangle import pack, unpack_symmetric
@@ -102,7 +95,7 @@ class Search(Step):
             **stored(xp, widen(xp, rest.matrix)),
             **self.first_state(xp, xp.zeros_like(rest.noise)),
             "search.noise": rest.noise,
-            "search.rank": count(xp, counted, floor),
+            "search.rank": count_true(xp, counted, floor),
             "search.nobs": moments.nobs,
             "search.floor": floor,
             "search.variance": variance,
@@ -138,10 +131,6 @@ class Search(Step):
     def beats(self, state: State, score: Array, other: Array) -> Array:
         """Along a last axis, by more than a tie."""
         return score * (1.0 + self.tie / state["search.nobs"][..., None]) < other
-
-
-def count(xp: Namespace, flags: Array, like: Array) -> Array:
-    return xp.sum(indicator(xp, flags, like), axis=-1)
 
 
 def stored(xp: Namespace, matrix: Array) -> dict[str, Array]:

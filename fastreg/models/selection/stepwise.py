@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, beside, indicator, join
+from fastreg.core.arrays import Array, Namespace, beside, count_true, indicator, join
 from fastreg.core.pivoting import first_true, sweep
 from fastreg.core.seams import State
 from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.selection.candidates import blocks, taken
-from fastreg.models.selection.search import Remainder, Search, count, stored
+from fastreg.models.selection.search import Remainder, Search, stored
 
 DIRECTIONS = ("both", "forward", "backward")
 
@@ -76,7 +76,7 @@ class Stepwise(Search):
         adds = ~chosen & candidates.may_enter(xp, chosen)
         drops = chosen & candidates.may_leave(xp, chosen)
         allowed = {"forward": adds, "backward": drops, "both": adds | drops}[self.direction]
-        rank = count(xp, state["search.swept"], rss)[..., None]
+        rank = count_true(xp, state["search.swept"], rss)[..., None]
         scores = xp.where(allowed, self.score(xp, state, new_rss, rank + gain), math.inf)
         least = xp.min(scores, axis=-1)[..., None]
         improves = self.beats(state, least, self.score(xp, state, rss, rank))
@@ -109,12 +109,12 @@ class Stepwise(Search):
         moving = Remainder(flipped, xp.where(leaves, 0.0, noise))
         after, moved = moving.absorb(xp, taken(xp, swept, own) | ~leaves)
         after = Remainder(after.matrix * sign[..., None], noise[..., width:])
-        gain = sign[..., 0] * count(xp, moved, noise)
+        gain = sign[..., 0] * count_true(xp, moved, noise)
         if len(heirs):
             waiting = taken(xp, chosen, owners[heirs]) & ~taken(xp, swept, heirs)
             is_other = beside(xp, owners[heirs] != terms[:, None], noise)
             after, entered = after.absorb(xp, waiting[..., None, :] & is_other & leaves)
-            gain = gain + count(xp, entered, noise)
+            gain = gain + count_true(xp, entered, noise)
         return after.rss, gain
 
 

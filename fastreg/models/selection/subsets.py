@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, indicator, join
+from fastreg.core.arrays import Array, Namespace, count_true, indicator, join
 from fastreg.core.seams import State
 from fastreg.core.wide import WideNamespace
 from fastreg.models.selection.candidates import taken
-from fastreg.models.selection.search import Remainder, Search, count
+from fastreg.models.selection.search import Remainder, Search
 
 MAX_TERMS = 20
 _TAIL = 7  # terms; a larger tree would be slow to compile
@@ -48,7 +48,9 @@ class Subsets(Search):
         rss, added = _every_subset(xp, rest, at[..., head:])
 
         # Each term costs a little even where it adds no rank, which settles those ties.
-        rank, terms = (count(xp, flags, best)[..., None] for flags in (counted, at[..., :head]))
+        rank, terms = (
+            count_true(xp, flags, best)[..., None] for flags in (counted, at[..., :head])
+        )
         charged = rank + added + 10 * self.tie * (terms + added)
         score, tail = self._winner(xp, state, self.score(xp, state, rss, charged))
         wins = self.beats(state, score, best)

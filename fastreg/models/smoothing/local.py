@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace, indicator, join, matvec
-from fastreg.core.cholesky import inverse_cholesky
+from fastreg.core.cholesky import inverse_cholesky, inverse_times
 from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Products, State, Step
@@ -70,7 +70,7 @@ class LocalFit(Step):
         noise = xp.sqrt(xp.abs(xp.linalg.diagonal(gram))) * math.sqrt(self.precision.gram_noise)
         factor = inverse_cholesky(xp, gram, noise)
         target = Design(degree=self.degree).columns(xp, offset, xp.ones_like(offset))
-        loadings = matvec(factor.mT, matvec(factor, target))
+        loadings = inverse_times(factor, target)
         known = gram[..., 0, 0] > 0.0
         if self.needs_company:
             known = known & (sums["company"][..., 0] > 1.0)

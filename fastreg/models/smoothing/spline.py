@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 
-from fastreg.core.arrays import Array, Namespace, join
+from fastreg.core.arrays import Array, Namespace, clamp, join
 from fastreg.core.banded import solve_banded
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Products, State, Step
@@ -97,7 +97,7 @@ class Evaluate(Step):
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         table, x = data["table"], state["x"][..., None, None]
-        inside = xp.where(x < 0.0, 0.0, xp.where(x > 1.0, 1.0, x))
+        inside = clamp(xp, x, 0.0, 1.0)
         splines, slopes = _splines(xp, table[..., :6], inside)
         splines = splines + slopes * (x - inside)
         own = [splines[..., i : i + 1] for i in range(4)]
