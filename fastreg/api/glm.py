@@ -5,7 +5,7 @@ from typing import Any, Literal, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import absent_levels, unanchored
+from fastreg.api.levels import with_levels
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count, check_choice
 from fastreg.core.derivative import UNKNOWNS
@@ -97,5 +97,5 @@ def _fit(X: Any, y: Any, family: Family, options: Options, max_iterations: Any) 
     fields = run_by_fit(problem, glm_plan(model, problem.rows.widths["x"]))
     del fields[UNKNOWNS]
     refuse_bad_values(problem, fields["status"])
-    fields |= unanchored(problem, linear, fields) | absent_levels(problem, linear, fields)
+    fields = with_levels(problem, linear, fields)
     return GLMFit(fields, describe(problem, linear)._replace(model=settings))

@@ -14,6 +14,11 @@ from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
 
 
+def with_levels(problem: Problem, model: LinearModel, fields: State) -> dict[str, Array]:
+    """The fields of a model that predicts, and those of `unanchored` and `absent_levels`."""
+    return {**fields, **unanchored(problem, model, fields), **absent_levels(problem, model, fields)}
+
+
 def unanchored(problem: Problem, model: LinearModel, fields: State) -> dict[str, Array]:
     """A field "unanchored" for the coefficients that are measured from a level which their fit
     lacks, if there can be any. Another level would silently take its place."""

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import estimate
-from fastreg.api.levels import absent_levels, unanchored
+from fastreg.api.levels import with_levels
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count
 from fastreg.inputs.options import LinearOptions, parse_options
@@ -15,7 +15,7 @@ from fastreg.results.linear import LinearFit, LineFit
 
 F = TypeVar("F", bound=LinearFit)
 
-_MAX_DEGREE = 30
+MAX_DEGREE = 30
 
 
 @over_cubes
@@ -75,23 +75,13 @@ def polyfit(x: Any, y: Any, degree: int, **options: Unpack[LinearOptions]) -> Li
     >>> polyfit([0, 1, 2, 3], [1, 2, 5, 10], 2).coef
     array([1., 0., 1.])
     """
-    parsed, degree = parse_options("polyfit", options), as_degree(degree)
+    parsed, degree = parse_options("polyfit", options), as_count("degree", degree, most=MAX_DEGREE)
     problem = prepare(x, y, parsed, one_predictor=True)
     name = _single_predictor("polyfit", problem)
     names = tuple(name if power == 1 else f"{name}^{power}" for power in range(1, degree + 1))
     terms = plain_terms(names, intercept=problem.options.intercept)
-    return _fit(
-        LinearFit,
-        problem._replace(terms=terms, baselines=(), levels=None),
-        degree,
-        one_predictor=True,
-    )
-
-
-def as_degree(value: Any) -> int:
-    if (degree := as_count("degree", value)) > _MAX_DEGREE:
-        raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}")
-    return degree
+    problem = problem._replace(terms=terms, baselines=(), levels=None)
+    return _fit(LinearFit, problem, degree, one_predictor=True)
 
 
 def _single_predictor(model: str, problem: Problem) -> str:
@@ -107,5 +97,5 @@ def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: b
         model = replace(model, carries_exact_rss=True)
     fields = estimate(problem, model)
     refuse_bad_values(problem, fields["status"])
-    fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)
+    fields = with_levels(problem, model, fields)
     return result(fields, describe(problem, model, one_predictor=one_predictor))

@@ -9,10 +9,10 @@ from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import batch_shape, run_in_layout
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.arrays import Array
-from fastreg.core.checks import as_count
+from fastreg.core.checks import as_count, is_real
 from fastreg.core.seams import Plan
 from fastreg.inputs.options import COVARIANCE_OPTIONS, LinearOptions, parse_options
-from fastreg.inputs.penalties import as_l1_ratio, beside_alpha, is_chosen, line_up_alpha
+from fastreg.inputs.per_fit import in_library_of, is_chosen, line_up_setting
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.models.components import pcr_plan, pls_plan
 from fastreg.models.lasso import lasso_plan
@@ -68,7 +68,7 @@ def elastic_net(
     array([50.,  1.])
     """
     problem = _prepare("elastic_net", X, y, options)
-    return _sparse(shrunken.ElasticNetFit, problem, alpha, as_l1_ratio(l1_ratio))
+    return _sparse(shrunken.ElasticNetFit, problem, alpha, _as_l1_ratio(l1_ratio))
 
 
 @over_cubes
@@ -121,13 +121,13 @@ def _penalised(
     *,
     on_moments: bool = True,
 ) -> F:
-    choose, batch = is_chosen(alpha, rule), batch_shape(problem)
-    moved = beside_alpha(problem, alpha)
+    choose, batch = is_chosen("alpha", alpha, rule), batch_shape(problem)
+    moved = in_library_of(problem, "alpha", alpha)
     model, shape = linear_model(moved), batch
     given: dict[str, Array] = {}
     if not choose:
-        given["penalty"], shape = line_up_alpha(moved, alpha, batch)
-    given |= {name: line_up_alpha(moved, value, shape)[0] for name, value in settings.items()}
+        given["penalty"], shape = line_up_setting(moved, "alpha", alpha, batch)
+    given |= {n: line_up_setting(moved, n, value, shape)[0] for n, value in settings.items()}
 
     # A path sums the moments once, unless they would be rounded on their way to its plan.
     stored = on_moments and math.prod(shape) > math.prod(batch) and model.precision.work == 64
@@ -154,3 +154,9 @@ def _on_components(
     fields = run_in_layout(problem, model, partial(plan_of, components=components))
     refuse_bad_values(problem, fields["status"])
     return result(fields, describe(problem, model))
+
+
+def _as_l1_ratio(value: Any) -> float:
+    if not is_real(value) or not 0 <= float(value) <= 1:
+        raise ValueError(f"l1_ratio must be a number from 0 (ridge) to 1 (lasso), not {value!r}")
+    return float(value)

@@ -1,14 +1,13 @@
 """Regression that resists outliers in the response."""
 
 import math
-from numbers import Real
 from typing import Any, Literal, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import absent_levels, unanchored
+from fastreg.api.levels import with_levels
 from fastreg.api.settings import describe, linear_model
-from fastreg.core.checks import as_count, check_choice
+from fastreg.core.checks import as_count, check_choice, is_real
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.losses import LOSSES, Loss
 from fastreg.inputs.options import (
@@ -51,7 +50,7 @@ def robust(
     fields = run_by_fit(problem, robust_plan(model, problem.rows.widths["x"], chosen, limit))
     del fields[UNKNOWNS]
     refuse_bad_values(problem, fields["status"])
-    fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)
+    fields = with_levels(problem, model, fields)
     return RobustFit(fields, describe(problem, model)._replace(model=chosen))
 
 
@@ -59,6 +58,6 @@ def _as_loss(name: str, tuning: Any) -> Loss:
     check_choice("loss", name, LOSSES)
     if tuning is None:
         return LOSSES[name]()
-    if isinstance(tuning, bool) or not isinstance(tuning, Real) or not 0 < float(tuning) < math.inf:
+    if not is_real(tuning) or not 0 < float(tuning) < math.inf:
         raise ValueError(f"tuning must be a positive number, such as 1.345, not {tuning!r}")
     return LOSSES[name](float(tuning))

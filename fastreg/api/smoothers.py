@@ -2,7 +2,6 @@
 
 import math
 from datetime import timedelta
-from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,12 +14,12 @@ from fastreg.api.smoothing.dense import AT, SETTING, Job
 from fastreg.api.smoothing.layouts import smooth_all
 from fastreg.api.smoothing.series import Runner, Smoother
 from fastreg.core.arrays import Array, device_of, float_type, is_known_to_hold, on_device_of
-from fastreg.core.checks import as_count
+from fastreg.core.checks import as_count, is_real
 from fastreg.inputs import series
 from fastreg.inputs.keys import spread_over_rows
 from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
-from fastreg.inputs.penalties import beside_alpha, is_chosen, line_up_alpha
+from fastreg.inputs.per_fit import in_library_of, is_chosen, line_up_setting
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
 from fastreg.inputs.tables import Table
 from fastreg.results.by_row import ROW, RowIndex
@@ -54,9 +53,9 @@ def lowess(
     >>> lowess([3, 0, 2, 1, 4], [7, 1, 5, 3, 9], frac=1, at=[0.5, 2.5]).fitted
     array([2., 6.])
     """
-    if isinstance(frac, bool) or not isinstance(frac, Real) or not 0 < float(frac) <= 1:
+    if not is_real(frac) or not 0 < float(frac) <= 1:
         raise ValueError(f"frac must be a number above 0 and at most 1, not {frac!r}")
-    iterations = _at_most("iterations", iterations, _MAX_ITERATIONS)
+    iterations = as_count("iterations", iterations, most=_MAX_ITERATIONS)
     smoother = nearest_rows.lowess, (float(frac), iterations)
     method = Method("Lowess", f"frac {float(frac):.4g}, {iterations} robust iterations")
     return _smooth(_read("lowess", x, y, options), smoother, method, at, is_linear=not iterations)
@@ -81,10 +80,8 @@ def kernel_smooth(
     >>> kernel_smooth([0, 1, 2, 3], [0, 1, 4, 9], 1.0, degree=2, at=[1.5]).fitted
     array([2.25])
     """
-    degree, chosen = (
-        _at_most("degree", degree, _MAX_DEGREE),
-        is_chosen(bandwidth, "cv", "bandwidth"),
-    )
+    degree = as_count("degree", degree, most=_MAX_DEGREE)
+    chosen = is_chosen("bandwidth", bandwidth, "cv")
     if isinstance(bandwidth, timedelta):
         bandwidth = bandwidth / timedelta(days=1)
     detail = f"degree {degree}" + ", bandwidth by cross-validation" * chosen
@@ -116,17 +113,11 @@ def spline_smooth(
     >>> spline_smooth([0, 1, 2, 3], [1, 3, 2, 5], 1e6).fitted.round(4)
     array([1.1, 2.2, 3.3, 4.4])
     """
-    chosen = is_chosen(penalty, "gcv", "penalty")
-    knots = None if knots is None else _at_most("knots", knots, _MAX_KNOTS, least=2)
+    chosen = is_chosen("penalty", penalty, "gcv")
+    knots = None if knots is None else as_count("knots", knots, 2, _MAX_KNOTS)
     method = Method("Penalised spline", "cubic" + ", penalty by GCV" * chosen, "penalty")
     problem, given = _read("spline_smooth", x, y, options), None if chosen else penalty
     return _smooth(problem, (spline.spline_smooth, (knots,)), method, at, given)
-
-
-def _at_most(name: str, value: Any, most: int, least: int = 0) -> int:
-    if (count := as_count(name, value, least)) > most:
-        raise ValueError(f"{name} must be at most {most}, not {count}")
-    return count
 
 
 def _read(model: str, x: Any, y: Any, options: LinearOptions) -> Problem:
@@ -163,12 +154,12 @@ def _smooth(
 ) -> SmoothFit:
     """With a `setting`, every smoother is linear in y."""
     name, at = method.setting or "", _from_frame(problem, at)
-    problem = beside_alpha(beside_alpha(problem, setting, name), at, "at")
+    problem = in_library_of(in_library_of(problem, name, setting), "at", at)
     xp, options, layout = problem.library.xp, problem.options, problem.layout
     own = shape = problem.rows_by_fit.batch_shape
     per_fit = {}
     if setting is not None:
-        setting, shape = line_up_alpha(problem, setting, shape, name)
+        setting, shape = line_up_setting(problem, name, setting, shape)
         if is_known_to_hold(setting == 0.0):
             raise ValueError(f"{name} must be positive, not 0")
         per_fit[SETTING] = setting[..., None]

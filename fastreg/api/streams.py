@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from fastreg.api import linear, parts
 from fastreg.api.cubes import over_cubes
 from fastreg.core.arrays import Array, namespace_of
+from fastreg.core.checks import as_count
 from fastreg.core.seams import State
 from fastreg.inputs import formulas
 from fastreg.inputs.cubes import Cube
@@ -21,6 +21,7 @@ from fastreg.results import pytrees
 from fastreg.results.description import Description
 from fastreg.results.fit import Fit
 from fastreg.results.linear import LinearFit, LineFit
+from fastreg.results.text import abridged, count_in_words
 
 if TYPE_CHECKING:
     from fastreg.api.selection import Criterion, Keep
@@ -57,7 +58,8 @@ def moments(
     if isinstance(X, str):
         require_rowwise(X)
         X = formulas.OnPart(X)
-    one_predictor, powers = degree is not None, 1 if degree is None else linear.as_degree(degree)
+    one_predictor = degree is not None
+    powers = as_count("degree", degree, most=linear.MAX_DEGREE) if one_predictor else 1
     problem = prepare(X, y, parsed, one_predictor=one_predictor)
     if one_predictor and problem.rows.widths["x"] != 1:
         raise ValueError(f"degree= needs one predictor, not {problem.rows.widths['x']} columns")
@@ -97,10 +99,8 @@ class Moments:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def __repr__(self) -> str:
-        size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
-        names = [term.name for term in self._parts.schema.about.terms]
-        names = names if len(names) <= 8 else [*names[:6], "...", names[-1]]
-        return f"Moments: {size}\n  terms: {', '.join(names)}"
+        names = abridged([term.name for term in self._about.terms])
+        return f"Moments: {count_in_words(self.shape)}\n  terms: {names}"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import absent_levels, unanchored
+from fastreg.api.levels import with_levels
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.seams import Plan
 from fastreg.inputs.options import WINDOW_OPTIONS, LinearOptions, parse_options
@@ -74,5 +74,5 @@ def _as_bounds(bounds: Any) -> tuple[float, float]:
 def _fit(result: type[F], problem: Problem, plan: Plan) -> F:
     model, fields = linear_model(problem), run_by_fit(problem, plan)
     refuse_bad_values(problem, fields["status"])
-    fields |= unanchored(problem, model, fields) | absent_levels(problem, model, fields)
+    fields = with_levels(problem, model, fields)
     return result(fields, describe(problem, model))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from array_api_compat import is_cupy_namespace
 
 from fastreg import engines
 from fastreg.api.settings import run_plan, spread
@@ -89,12 +88,8 @@ def _at_effective_size(
     xp: Namespace, options: Options, model: LinearModel, fields: State
 ) -> dict[str, Array]:
     step, raw = decay.AtEffectiveSize(model), {f"raw.{name}": a for name, a in fields.items()}
-    if options.engine == "auto" and (xp is np or is_cupy_namespace(xp)):
-        plan = Plan((Stage((step,)),), step.results, model.precision)
-        scaled: State = engines.run(xp, plan, Rows(spread_over=fields["nobs"].shape), raw)
-    else:  # plain operations, which JAX and PyTorch can differentiate
-        with np.errstate(all="ignore"):
-            scaled = step.finish(xp, {}, raw)
+    plan, shape = Plan((Stage((step,)),), step.results, model.precision), fields["nobs"].shape
+    scaled = engines.finish(xp, plan, raw, shape, portable=options.engine == "portable")
     return {name: value for name, value in fields.items() if name not in decay.INTERIM} | {**scaled}
 
 

@@ -124,3 +124,7 @@ def is_known_to_hold(condition: Array) -> bool:
 def on_device_of(array: Array) -> AbstractContextManager[Any]:
     """CuPy computes on its current device, wherever the operands lie."""
     return array.device if is_cupy_array(array) else nullcontext()
+
+
+def host_float64(array: Array) -> np.ndarray:
+    return to_host(array).astype(np.float64, copy=False)

@@ -1,5 +1,6 @@
 """Checks on scalar arguments, with errors that name them."""
 
+import math
 import operator
 from collections.abc import Collection
 from numbers import Real
@@ -19,11 +20,18 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def as_count(name: str, value: Any, least: int = 0) -> int:
+def is_real(value: Any) -> bool:
+    """Whether it is a single number. A Boolean is none."""
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def as_count(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}")
     return operator.index(value)
 
 

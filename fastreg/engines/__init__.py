@@ -67,15 +67,24 @@ def apply(
     *,
     few: int = -1,
 ) -> Array:
-    """The "value" of a step that has only a finish, over a batch of this shape.
+    """The "value" of a step that has only a finish. A batch of at most `few` is not fused."""
+    plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
+    return finish(xp, plan, given, shape, portable=math.prod(shape) <= few)["value"]
 
-    On NumPy and CuPy it is fused, so it needs no temporaries, unless the batch is at most `few`.
+
+def finish(
+    xp: Namespace, plan: Plan, given: State, shape: tuple[int, ...], *, portable: bool
+) -> State:
+    """Run a plan of one step that reads no rows, over a batch of this shape.
+
+    On NumPy and CuPy it is fused, so it needs no temporaries. Elsewhere it is plain operations,
+    which JAX and PyTorch can differentiate.
     """
-    if (xp is np or is_cupy_namespace(xp)) and not step.whole_fit and math.prod(shape) > few:
-        plan = Plan((Stage((step,)),), ("value",), Precision(result=bits))
-        return run(xp, plan, Rows(spread_over=shape), given)["value"]
+    (step,) = plan.stages[0].steps
+    if (xp is np or is_cupy_namespace(xp)) and not step.whole_fit and not portable:
+        return run(xp, plan, Rows(spread_over=shape), given)
     with np.errstate(all="ignore"):
-        return step.finish(xp, {}, given)["value"]
+        return step.finish(xp, {}, given)
 
 
 def _require_gpu(xp: Namespace) -> None:

@@ -30,15 +30,19 @@ def cut(start: np.ndarray, length: np.ndarray, longest: int) -> Pieces:
 
 def merge(xp: Namespace, pieces: Pieces, sums: Array, halves: int) -> Array:
     """One row of `sums` per fit, from one per piece, added pairwise. It overwrites `sums`."""
-    middle, distance = sums.shape[1] // 2, 1
+    distance = 1
     while distance <= pieces.rank.max():
         later = np.flatnonzero(pieces.rank % (2 * distance) == distance)
         into = beside(xp, later - distance, sums)
-        a, b = sums[into], sums[beside(xp, later, sums)]
-        if halves == 1:
-            sums[into] = a + b
-        else:
-            total = Wide(xp, a[:, :middle], a[:, middle:]) + Wide(xp, b[:, :middle], b[:, middle:])
-            sums[into] = xp.concat([total.high, total.low], axis=1)
+        sums[into] = add_sums(xp, sums[into], sums[beside(xp, later, sums)], halves)
         distance *= 2
     return sums[beside(xp, np.flatnonzero(pieces.rank == 0), sums)]
+
+
+def add_sums(xp: Namespace, a: Array, b: Array, halves: int) -> Array:
+    """Two arrays of sums (..., size), laid out as a `RowTrace` says."""
+    if halves == 1:
+        return a + b
+    h = a.shape[-1] // 2
+    total = Wide(xp, a[..., :h], a[..., h:]) + Wide(xp, b[..., :h], b[..., h:])
+    return xp.concat([total.high, total.low], axis=-1)

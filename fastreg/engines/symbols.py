@@ -57,6 +57,10 @@ class Symbol:
         return self.op in ("number", "truth")
 
     @property
+    def is_input(self) -> bool:
+        return self.op in ("input", "flag")
+
+    @property
     def is_boolean(self) -> bool:
         return self.op in BOOLEAN_OPS
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -139,7 +139,7 @@ class Program:
         symbols = self._row_symbols + self._finish_symbols
         if self.finds_anchor:
             symbols += schedule(self.rows.candidate)
-        names = {symbol.value[0] for symbol in symbols if symbol.op in ("input", "flag")}
+        names = {symbol.value[0] for symbol in symbols if symbol.is_input}
         made = {ANCHOR} if self.finds_anchor else set()
         made |= {SUMS} if self.adds_rows else set()
         return sorted(name for name in names - made if not name.startswith(ROW))
@@ -160,6 +160,21 @@ class Program:
     @cached_property
     def _finish_symbols(self) -> list[Symbol]:
         return schedule(s for symbols in (self.outputs or {}).values() for s in symbols)
+
+
+def is_cell(symbol: Symbol) -> bool:
+    """Whether it is read from a row."""
+    return symbol.is_input and symbol.value[0].startswith(ROW)
+
+
+def trace_rule(rule: Callable[..., Number], *numbers: Sequence[str | float]) -> Number:
+    """A rule on numbers whose halves are constants, or a printer's names, which become inputs."""
+    graph = Graph()
+    symbols = [
+        tuple(graph.leaf("input", h) if isinstance(h, str) else graph.lift(h) for h in number)
+        for number in numbers
+    ]
+    return rule(*symbols)
 
 
 def multiply_add(total: Number, left: Number, right: Number) -> Number:

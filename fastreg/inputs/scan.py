@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from numbers import Real
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from fastreg.core.arrays import Array, float_type, is_traced
+from fastreg.core.checks import is_real
 from fastreg.core.precision import Precision
 from fastreg.inputs.frames import check_alignment
 from fastreg.inputs.libraries import Library, library_of, stored_bits, without_mask
@@ -54,7 +54,7 @@ def parse_scan_options(keywords: Mapping[str, Any]) -> Options:
 
 
 def as_max_pvalue(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
+    if not is_real(value) or not 0 < float(value) <= 1:
         raise ValueError(f"max_pvalue must be above 0 and at most 1, such as 1e-5, not {value!r}")
     return float(value)
 

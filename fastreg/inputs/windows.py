@@ -4,12 +4,11 @@ import math
 import re
 from datetime import timedelta
 from fractions import Fraction
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.checks import as_count
+from fastreg.core.checks import as_count, is_real
 from fastreg.core.seams import Ranges
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
@@ -100,7 +99,7 @@ def parse_halflife(halflife: Any) -> float | Duration | None:
         return None
     if isinstance(halflife, str | timedelta | np.timedelta64):
         return _duration("halflife", halflife, forms)
-    if isinstance(halflife, bool) or not isinstance(halflife, Real):
+    if not is_real(halflife):
         raise TypeError(f"halflife must be {forms}, not {halflife!r}")
     if not 0 < float(halflife) < math.inf:
         raise ValueError(f"halflife must be {forms}, not {halflife!r}")

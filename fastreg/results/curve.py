@@ -24,6 +24,7 @@ from fastreg.results.new_rows import NewRows
 from fastreg.results.prediction import over_rows
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.transformed import differentiable
+from fastreg.results.wald import IteratedFit
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,11 @@ class _Evaluate(Step):
         return {"value": xp.where(unknown, math.nan, value)}
 
 
-class CurveFit(GaussianFit):
+class CurveFit(IteratedFit, GaussianFit):
     """Nonlinear least-squares fits. Inference is that of the curve's tangent at the solution."""
 
     _method = "Nonlinear least squares"
     _statistics = ("nobs", "df_resid", "rss", "sigma", "r2", "loglik", "aic", "bic", "iterations")
-
-    @derived
-    def iterations(self) -> Array:
-        """How many points the search has tried, as integers."""
-        return self._xp.astype(self._fields["iterations"], self._xp.int32)
 
     @property
     def last_point(self) -> Array:

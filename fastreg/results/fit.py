@@ -26,6 +26,7 @@ from fastreg.inputs.roles import has_cubes, is_chunked, is_labelled
 from fastreg.inputs.series import is_frame
 from fastreg.results import pytrees
 from fastreg.results.description import Description
+from fastreg.results.text import abridged, count_in_words
 
 T = TypeVar("T")
 
@@ -185,9 +186,8 @@ class Fit(Batch):
         return to_dataset(self, type(self), variables)
 
     def __repr__(self) -> str:
-        size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
-        names = self.names if len(self.names) <= 8 else [*self.names[:6], "...", self.names[-1]]
-        lines = [f"{type(self).__name__}: {size}", f"terms: {', '.join(names)}"]
+        lines = [f"{type(self).__name__}: {count_in_words(self.shape)}"]
+        lines.append(f"terms: {abridged(self.names)}")
         if not is_traced(self.status) and not is_traced(self.coef):
             lines.append(f"status: {count_statuses(self)}")
             if not self.shape:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, nonnegative, on_device_of, to_host
+from fastreg.core.arrays import Array, Namespace, host_float64, nonnegative, on_device_of, to_host
 from fastreg.core.checks import check_choice
 from fastreg.core.families import Family
 from fastreg.core.seams import State, Step
@@ -24,7 +24,7 @@ from fastreg.results.prediction import over_rows
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
 from fastreg.results.transformed import differentiable, on_host
-from fastreg.results.wald import WaldFit, host_float64
+from fastreg.results.wald import IteratedFit
 
 Scale: TypeAlias = Literal["response", "link"]
 
@@ -67,7 +67,7 @@ class _FromLink(Step):
         return xp.where(y < mean, -size, size)
 
 
-class GLMFit(WaldFit, Criteria):
+class GLMFit(IteratedFit, Criteria):
     """Generalised linear models. Wald tests use the normal and chi-squared distributions."""
 
     _is_asymptotic = True
@@ -129,11 +129,6 @@ class GLMFit(WaldFit, Criteria):
     def lr_pvalue(self) -> np.ndarray:
         """The p-value of `lr_statistic`."""
         return on_host(_chi2_tail, self.lr_statistic, self.df_model)
-
-    @derived
-    def iterations(self) -> Array:
-        """How many Newton steps were tried, as integers."""
-        return self._xp.astype(self._fields["iterations"], self._xp.int32)
 
     def lr_test(self, reduced: GLMFit) -> FTest:
         """The likelihood-ratio test of fits of a smaller model, nested in this one.

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg.core.arrays import (
     Array,
+    host_float64,
     positive,
 )
 from fastreg.core.triangle import unpack_symmetric
@@ -16,7 +17,6 @@ from fastreg.results.likelihood import GaussianFit
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
 from fastreg.results.transformed import differentiable, on_host
-from fastreg.results.wald import host_float64
 
 
 class LinearFit(GaussianFit):

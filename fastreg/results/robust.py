@@ -9,15 +9,14 @@ import numpy as np
 from fastreg.core.arrays import Array, Namespace, indicator, is_known_to_hold, nonzero, on_device_of
 from fastreg.core.losses import Loss
 from fastreg.core.seams import State, Step
-from fastreg.results.fit import derived
 from fastreg.results.new_rows import NewRows, column_beside, numbers_like
 from fastreg.results.prediction import over_rows
 from fastreg.results.summary import Lines, Summary, summarise
 from fastreg.results.text import number
-from fastreg.results.wald import WaldFit
+from fastreg.results.wald import IteratedFit
 
 
-class RobustFit(WaldFit):
+class RobustFit(IteratedFit):
     """M-estimates. Tests and intervals use the normal distribution.
 
     `sigma` is the standard deviation of errors under which least squares would be as precise.
@@ -31,11 +30,6 @@ class RobustFit(WaldFit):
     def scale(self) -> Array:
         """The median absolute residual over 0.6745: zero if most rows lie exactly on the fit."""
         return self._fields["scale"]
-
-    @derived
-    def iterations(self) -> Array:
-        """How many times the coefficients were updated, as integers."""
-        return self._xp.astype(self._fields["iterations"], self._xp.int32)
 
     def robust_weights(
         self, X: Any, y: Any = None, *, by: Any = None, weights: Any = None

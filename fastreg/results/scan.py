@@ -5,27 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastreg.core.arrays import Array, is_traced, to_host
+from fastreg.core.arrays import Array, host_float64, is_traced, to_host
 from fastreg.core.status import Status
 from fastreg.inputs.cubes import Cube
 from fastreg.inputs.libraries import is_on_host
 from fastreg.results import tails
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.description import Description
-from fastreg.results.fit import Fit, count_statuses, derived
+from fastreg.results.fit import count_statuses, derived
 from fastreg.results.frames import choose_library, make_frame, make_series
-from fastreg.results.transformed import differentiable, on_host
+from fastreg.results.significance import Significance
+from fastreg.results.text import count_in_words
+from fastreg.results.transformed import differentiable
 
 _SOURCES = {"candidates": "candidate", "Y": "response"}
 """The field that holds positions in each argument."""
 
 
-class ScanFit(Fit):
+class ScanFit(Significance):
     """The candidate's part in the fit of each pair. All arrays have the batch's shape.
 
     Estimates are arrays of the input's library, device and floating type. Inference is float64
@@ -45,11 +46,6 @@ class ScanFit(Fit):
         return self._fields["response"]
 
     @property
-    def stderr(self) -> Array:
-        """The coefficient's standard error."""
-        return self._fields["stderr"]
-
-    @property
     def nobs(self) -> Array:
         """The rows used, or the sum of their frequency weights."""
         return self._fields["nobs"]
@@ -61,33 +57,14 @@ class ScanFit(Fit):
 
     @derived
     @differentiable
-    def tvalue(self) -> Array:
-        """`coef / stderr`."""
-        return self.coef / self.stderr
-
-    @derived
-    @differentiable
     def rvalue(self) -> Array:
         """The partial correlation of candidate and response, given the covariates."""
         xp = self._xp
         return self.coef / xp.hypot(self.coef, self.stderr * xp.sqrt(self.df_resid))
 
-    @derived
-    def pvalue(self) -> np.ndarray:
-        """The two-sided p-value of the coefficient against zero."""
-        return self._tail(log=False)
-
-    @derived
-    def log_pvalue(self) -> np.ndarray:
-        """The natural logarithm of `pvalue`, also where that underflows."""
-        return self._tail(log=True)
-
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """The coefficient's lower and upper confidence limits, on a new last axis."""
-        coef, stderr, df = (
-            to_host(a).astype(np.float64, copy=False)
-            for a in (self.coef, self.stderr, self.df_resid)
-        )
+        coef, stderr, df = map(host_float64, (self.coef, self.stderr, self.df_resid))
         return tails.interval(coef[..., None], stderr[..., None], df, level)[..., 0, :]
 
     def to_frame(self, *, level: float = 0.95, backend: str | None = None) -> Any:
@@ -116,16 +93,15 @@ class ScanFit(Fit):
 
     @property
     def _size(self) -> str:
-        return (
-            f"{math.prod(self.shape):,} pairs of shape {self.shape}" if self.shape else "one pair"
-        )
+        return count_in_words(self.shape, "pair")
+
+    @property
+    def _df_of_coef(self) -> Array:
+        return self.df_resid
 
     def _moved(self, starts: Mapping[str, int]) -> Self:
         moved = {_SOURCES[name]: self._fields[_SOURCES[name]] + n for name, n in starts.items()}
         return self._with(self._about, {**self._fields, **moved})
-
-    def _tail(self, *, log: bool) -> np.ndarray:
-        return on_host(partial(tails.two_sided, log=log), self.coef, self.stderr, self.df_resid)
 
 
 class ScanHits(ScanFit):

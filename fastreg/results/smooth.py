@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fastreg.core.arrays import Array, is_traced, to_host
+from fastreg.core.arrays import Array, host_float64, is_traced, to_host
 from fastreg.core.checks import check_choice
 from fastreg.results import tails
 from fastreg.results.by_row import ROW, RowFit
 from fastreg.results.fit import Fit, count_statuses
 from fastreg.results.linear_tables import fit_table
 from fastreg.results.summary import Summary, lay_out, overview
-from fastreg.results.text import number
+from fastreg.results.text import count_in_words, number
 
 
 class Method(NamedTuple):
@@ -93,9 +93,7 @@ class SmoothFit(RowFit):
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """A pointwise band around `fitted`, (..., points, 2), in float64 on the host."""
-        fitted, stderr, df = (
-            to_host(a).astype(np.float64) for a in (self.fitted, self.stderr, self.df_resid)
-        )
+        fitted, stderr, df = map(host_float64, (self.fitted, self.stderr, self.df_resid))
         quantile, axis = tails.quantile(df, level), self._axis
         if axis is None:
             return tails.around(np, fitted, quantile[..., None] * stderr)
@@ -125,7 +123,7 @@ class SmoothFit(RowFit):
         """A report on one fit, or an overview of many."""
         fit = self[(0,) * len(self.shape)] if math.prod(self.shape) == 1 else self
         method, name = self._method, self._method.predictor
-        values = {n: to_host(getattr(fit, n)).astype(np.float64) for n in self._statistics}
+        values = {n: host_float64(getattr(fit, n)) for n in self._statistics}
         one = ", ".join(f"{n} {number(a)}" for n, a in values.items() if not fit.shape)
         title = method.name + " with precision weights" * bool(self._about.weight_type)
         body = [one or overview(Fit(fit._fields, fit._about)._host, values)]
@@ -133,9 +131,8 @@ class SmoothFit(RowFit):
         return lay_out(fit, title, f"on {name}, {method.detail}", body, notes)
 
     def __repr__(self) -> str:
-        size = f"{math.prod(self.shape):,} fits of shape {self.shape}" if self.shape else "one fit"
         lines = [
-            f"{type(self).__name__}: {size}",
+            f"{type(self).__name__}: {count_in_words(self.shape)}",
             f"{self._method.name}, {self._method.detail}, at {self.fitted.shape[-1]:,} points",
         ]
         if not is_traced(self.status):

@@ -1,5 +1,6 @@
 """Plain-text tables."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,3 +25,11 @@ def number(value: Any) -> str:
         if 1e6 <= value < 1e12 and value % 1 == 0
         else f"{value:.6g}"
     )
+
+
+def count_in_words(shape: tuple[int, ...], noun: str = "fit") -> str:
+    return f"{math.prod(shape):,} {noun}s of shape {shape}" if shape else f"one {noun}"
+
+
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastreg import engines
 from fastreg.core.arrays import (
     Array,
     Namespace,
+    host_float64,
     indicator,
     positive,
     to_host,
@@ -30,7 +30,8 @@ from fastreg.results.linear_tables import fit_table, term_table
 from fastreg.results.new_rows import NewRows, column_beside
 from fastreg.results.outcomes import Anova, FTest, TTest
 from fastreg.results.predictor import LinearPredictor
-from fastreg.results.transformed import differentiable, on_host
+from fastreg.results.significance import Significance
+from fastreg.results.transformed import differentiable
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class _Covariance(Step):
         return {"value": xp.where(unknown, math.nan, spread.mT @ other)}
 
 
-class WaldFit(LinearPredictor):
+class WaldFit(Significance, LinearPredictor):
     """Fits whose coefficients have the covariance `sigma² WᵀW`, or a sandwich of W and a "meat".
 
     Needs also the fields "stderr", "factor" (W) and "residual_norm" of `models/linear.py`.
@@ -67,17 +68,6 @@ class WaldFit(LinearPredictor):
     def sigma(self) -> Array:
         """The residual standard deviation."""
         return self._fields["residual_norm"] / self._xp.sqrt(positive(self._xp, self.df_resid))
-
-    @property
-    def stderr(self) -> Array:
-        """The coefficients' standard errors (..., p), by the fit's `cov_type`."""
-        return self._anchored("stderr")
-
-    @derived
-    @differentiable
-    def tvalue(self) -> Array:
-        """`coef / stderr`."""
-        return self.coef / self.stderr
 
     @derived
     @differentiable
@@ -105,16 +95,6 @@ class WaldFit(LinearPredictor):
     def df_model(self) -> Array:
         """`rank`, less one if the design holds a constant."""
         return self._xp.where(self._has_estimates, self._rank - self._centred, math.nan)
-
-    @derived
-    def pvalue(self) -> np.ndarray:
-        """Two-sided p-values (..., p) of the coefficients against zero."""
-        return self._coefficient_tails(log=False)
-
-    @derived
-    def log_pvalue(self) -> np.ndarray:
-        """The natural logarithm of `pvalue`, also where that underflows."""
-        return self._coefficient_tails(log=True)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """The coefficients' lower and upper confidence limits, (..., p, 2)."""
@@ -188,10 +168,6 @@ class WaldFit(LinearPredictor):
             else fit_table(self, backend, (*self._parameters, *self._statistics))
         )
 
-    def _coefficient_tails(self, *, log: bool) -> np.ndarray:
-        parts = self.coef, self.stderr, self._df_test[..., None]
-        return on_host(partial(tails.two_sided, log=log), *parts)
-
     def _remarks(self) -> list[str]:
         """What the model adds to the notes of a summary."""
         return []
@@ -227,6 +203,10 @@ class WaldFit(LinearPredictor):
         return indicator(self._xp, self._fields["centred"], self.nobs)
 
     @property
+    def _df_of_coef(self) -> Array:
+        return self._df_test[..., None]
+
+    @property
     def _df_test(self) -> Array:
         """The denominator degrees of freedom of every test."""
         if self._is_asymptotic:
@@ -235,5 +215,10 @@ class WaldFit(LinearPredictor):
         return positive(self._xp, self.df_resid if clusters is None else clusters - 1.0)
 
 
-def host_float64(array: Array) -> np.ndarray:
-    return to_host(array).astype(np.float64, copy=False)
+class IteratedFit(WaldFit):
+    """Fits that a loop has found."""
+
+    @derived
+    def iterations(self) -> Array:
+        """How many points each fit has tried, as integers."""
+        return self._xp.astype(self._fields["iterations"], self._xp.int32)

@@ -30,7 +30,7 @@ def print_finish(p: Printer, scratch: Scratch, outputs: dict[int, Symbol]) -> li
             for needed in (*symbol.args, symbol):
                 if needed in known:
                     continue
-                if needed in kept or needed.op in ("input", "flag"):
+                if needed in kept or needed.is_input:
                     slot = kept[needed] if needed in kept else scratch.slot_of(needed)
                     known[needed] = from_number(part, needed, part.load(slot))
                 else:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 
 from fastreg.engines.cpu.elementary import EXPANSIONS
 from fastreg.engines.symbols import Symbol, schedule
-from fastreg.engines.tracing import ROW
+from fastreg.engines.tracing import is_cell
 
 
 class Phases:
@@ -21,7 +21,7 @@ class Phases:
         pending = [s for s in schedule(outputs) if s in at_hand] + schedule(outputs, at_hand)
         for symbol in pending:
             earlier = [self._of[arg] for arg in symbol.args if arg in self._of]
-            if symbol in at_hand or _is_read(symbol) or (symbol.op == "carried" and not earlier):
+            if symbol in at_hand or is_cell(symbol) or (symbol.op == "carried" and not earlier):
                 self._of[symbol] = 0
             elif earlier:
                 latest = max(earlier)
@@ -41,7 +41,3 @@ class Phases:
         """What earlier phases must keep for this one, which also needs these symbols."""
         used = {arg for arg, at in self._uses if at == phase}.union(needed)
         return sorted((s for s in used if self._of.get(s, phase) < phase), key=lambda s: s.index)
-
-
-def _is_read(symbol: Symbol) -> bool:
-    return symbol.op in ("input", "flag") and symbol.value[0].startswith(ROW)

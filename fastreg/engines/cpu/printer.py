@@ -146,11 +146,7 @@ class Printer:
         """Print what `outputs` need beyond the `known` symbols, with inputs from `fetch`."""
         known = {} if known is None else known
         for symbol in schedule(outputs, known):
-            known[symbol] = (
-                self.operation(symbol, known)
-                if symbol.op not in ("input", "flag")
-                else fetch(symbol)
-            )
+            known[symbol] = fetch(symbol) if symbol.is_input else self.operation(symbol, known)
         return [known[symbol] for symbol in outputs]
 
     def operation(self, symbol: Symbol, known: dict[Symbol, str]) -> str:

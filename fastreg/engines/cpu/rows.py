@@ -9,7 +9,7 @@ from fastreg.engines.cpu.memory import Operand
 from fastreg.engines.cpu.printer import Printer, Value
 from fastreg.engines.cpu.scratch import Scratch, as_number, from_number
 from fastreg.engines.symbols import Symbol, schedule
-from fastreg.engines.tracing import PRESENT, ROW
+from fastreg.engines.tracing import PRESENT, ROW, is_cell
 
 LONGEST = 4096
 """The most rows that one lane sums. Longer fits are cut into pieces."""
@@ -83,11 +83,10 @@ class Invariants:
         same: set[Symbol] = set()
         by_row: set[Symbol] = set()
         for symbol in program:
-            is_input = symbol.op in ("input", "flag")
             is_pure = symbol.op != "carried" and same.issuperset(symbol.args)
-            if symbol.value in shared if is_input else is_pure:
+            if symbol.value in shared if symbol.is_input else is_pure:
                 same.add(symbol)
-            if symbol.value[0].startswith(ROW) if is_input else by_row.intersection(symbol.args):
+            if is_cell(symbol) or by_row.intersection(symbol.args):
                 by_row.add(symbol)
         needed = {arg for symbol in program if symbol not in same for arg in symbol.args}
         needed = needed.union(outputs) & same & by_row if needed else set()

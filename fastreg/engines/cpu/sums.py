@@ -16,8 +16,8 @@ from fastreg.engines.cpu.printer import Printer
 from fastreg.engines.cpu.rows import Invariants, Row, TileRows
 from fastreg.engines.cpu.scratch import Scratch, as_number, from_number
 from fastreg.engines.cpu.sorting import Ranking
-from fastreg.engines.symbols import Graph, Symbol
-from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add
+from fastreg.engines.symbols import Symbol
+from fastreg.engines.tracing import SUMS, Number, RowTrace, multiply_add, trace_rule
 
 _BUFFER_BYTES = 16 << 10
 _Pattern = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
@@ -186,12 +186,7 @@ def apply_rule(
     p: Printer, rule: Callable[..., Number], *numbers: Sequence[str | float]
 ) -> list[str]:
     """Print a rule on tuples of symbols, applied to tuples of LLVM values and constants."""
-    graph = Graph()
-    symbols = [
-        tuple(graph.leaf("input", v) if isinstance(v, str) else graph.lift(v) for v in number)
-        for number in numbers
-    ]
-    return p.evaluate(rule(*symbols), lambda leaf: leaf.value)
+    return p.evaluate(trace_rule(rule, *numbers), lambda leaf: leaf.value)
 
 
 def _is_log(left: Number, right: Number) -> bool:

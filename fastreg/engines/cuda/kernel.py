@@ -13,7 +13,7 @@ from fastreg.core.median import HALVES
 from fastreg.engines.cuda.printer import Printer
 from fastreg.engines.cuda.tasks import DECLARE_TASKS
 from fastreg.engines.symbols import Symbol, schedule
-from fastreg.engines.tracing import ANCHOR, ROW, SUMS, Number, Program, multiply_add
+from fastreg.engines.tracing import ANCHOR, ROW, SUMS, Number, Program, is_cell, multiply_add
 
 _OUTBOX = 16  # values of each task that are written together
 _REGISTERS = 72  # doubles that a lane can keep from row to row, and still have room to work
@@ -219,7 +219,7 @@ class _KernelWriter:
 
     def _finish(self, outputs: dict[str, list[Symbol]]) -> None:
         p, symbols = self.p, schedule(s for output in outputs.values() for s in output)
-        inputs = [symbol for symbol in symbols if symbol.op in ("input", "flag")]
+        inputs = [symbol for symbol in symbols if symbol.is_input]
         known = {s: self.parked[s.value] for s in inputs if s.value in self.parked}
         p.evaluate([s for s in inputs if s.value[0] in outputs], self._fetch, known)  # old values
 
@@ -245,8 +245,7 @@ def _steady(factors: set[Symbol]) -> list[Symbol]:
     symbols = schedule(factors)
     varying: set[Symbol] = set()
     for symbol in symbols:
-        is_cell = symbol.op in ("input", "flag") and symbol.value[0].startswith(ROW)
-        if is_cell or symbol.op == "carried" or varying.intersection(symbol.args):
+        if is_cell(symbol) or symbol.op == "carried" or varying.intersection(symbol.args):
             varying.add(symbol)
     used = factors.union(*(symbol.args for symbol in varying)) - varying
     return [symbol for symbol in symbols if symbol in used and not symbol.is_constant]

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from fastreg.engines.symbols import Graph, Symbol, schedule
-from fastreg.engines.tracing import Number
+from fastreg.engines.symbols import Symbol, schedule
+from fastreg.engines.tracing import Number, trace_rule
 
 _RECIPES = {
     "add": "{0} + {1}",
@@ -92,12 +92,7 @@ class Printer:
         self, rule: Callable[..., Number], total: Sequence[str], *others: Sequence[str | float]
     ) -> None:
         """Print `total = rule(total, *others)`, for numbers whose halves are C or constants."""
-        graph = Graph()
-        numbers = [
-            tuple(graph.leaf("input", h) if isinstance(h, str) else graph.lift(h) for h in number)
-            for number in (total, *others)
-        ]
-        values = self.evaluate(rule(*numbers), lambda leaf: leaf.value)
+        values = self.evaluate(trace_rule(rule, total, *others), lambda leaf: leaf.value)
         self(*(f"{half} = {value};" for half, value in zip(total, values, strict=True)))
 
 

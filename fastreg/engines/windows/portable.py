@@ -10,8 +10,9 @@ from fastreg.core.arrays import Array, Namespace, beside, to_host
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.engines import arrays, gathered
 from fastreg.engines.chunks import Chunk
+from fastreg.engines.pieces import add_sums
 from fastreg.engines.tracing import ANCHOR, trace_rows
-from fastreg.engines.windows.teams import Runs, add, base_sums, form_teams, own_rows
+from fastreg.engines.windows.teams import Runs, base_sums, form_teams, own_rows
 from fastreg.engines.windows.usable import Windows, over_usable_rows, slides
 
 _TEAM = 8
@@ -61,7 +62,7 @@ def slide(step: Step, chunk: Chunk, windows: Windows) -> None:
     team, start, length, rows = own_rows(np, windows, teams, like=windows.fits)
 
     def finish(group: np.ndarray, sums: Array, state: State) -> None:
-        sums = add(xp, bases[beside(xp, team[group], bases)], sums, trace.halves)
+        sums = add_sums(xp, bases[beside(xp, team[group], bases)], sums, trace.halves)
         gathered.store(chunk, windows.fits[group], step.finish(xp, trace.unpack(xp, sums), state))
 
     own = chunk.reordered(rows if windows.order is None else windows.order[rows])

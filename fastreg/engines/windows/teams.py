@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.arrays import Array, Namespace, beside
-from fastreg.core.wide import Wide
 from fastreg.engines import pieces
+from fastreg.engines.pieces import add_sums
 from fastreg.engines.windows.usable import Windows
 
 _PIECE = 2040  # rows in one plain sum
@@ -85,7 +85,7 @@ def base_sums(
         _accumulate(xp, heads, to_come, 1, halves)
         _accumulate(xp, tails, teams.rank[later] - 1, -1, halves)
         at = beside(xp, later, heads)
-        heads[at] = add(xp, heads[at], tails, halves)
+        heads[at] = add_sums(xp, heads[at], tails, halves)
     return heads
 
 
@@ -106,21 +106,12 @@ def own_rows(xp: Namespace, windows: Windows, teams: Teams, like: Array) -> OwnR
     return OwnRows(team, start, stop - start, rows)
 
 
-def add(xp: Namespace, a: Array, b: Array, halves: int) -> Array:
-    """Two arrays of sums (..., size), laid out as a `RowTrace` says."""
-    if halves == 1:
-        return a + b
-    h = a.shape[-1] // 2
-    total = Wide(xp, a[..., :h], a[..., h:]) + Wide(xp, b[..., :h], b[..., h:])
-    return xp.concat([total.high, total.low], axis=-1)
-
-
 def _accumulate(xp: Namespace, sums: Array, reach: np.ndarray, way: int, halves: int) -> None:
     """Add to each row the `reach` rows that follow it (`way` is 1) or precede it (-1)."""
     distance = 1
     while len(rows := np.flatnonzero(reach >= distance)):
         at = beside(xp, rows, sums)
-        sums[at] = add(xp, sums[at], sums[at + way * distance], halves)
+        sums[at] = add_sums(xp, sums[at], sums[at + way * distance], halves)
         distance *= 2
 
 

@@ -19,14 +19,14 @@ from fastreg.core.seams import Data, State
 from fastreg.inputs.curves.predictors import as_called
 from fastreg.inputs.curves.signature import MAX_PARAMETERS
 from fastreg.inputs.libraries import Library, is_on_host, without_mask
-from fastreg.inputs.penalties import beside_alpha
+from fastreg.inputs.per_fit import in_library_of
 from fastreg.inputs.problem import Problem
 
 
 def following(problem: Problem, name: str, value: Any) -> Problem:
     """Host data follow this argument, or any array listed in it, into its library."""
     if not isinstance(value, list | tuple):
-        return beside_alpha(problem, value, name)
+        return in_library_of(problem, name, value)
     for part in value[:MAX_PARAMETERS]:
         problem = following(problem, name, part)
     return problem
