@@ -8,13 +8,12 @@ from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
 from fastreg.api.levels import unanchored
 from fastreg.api.settings import describe, linear_model
-from fastreg.core.arrays import Array, float_type, on_device_of
+from fastreg.core.arrays import on_device_of, with_floats_as
 from fastreg.core.checks import as_count
 from fastreg.core.seams import Rows
 from fastreg.engines.by_row import run_by_row
-from fastreg.inputs.keys import spread_over_rows
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
-from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
+from fastreg.inputs.problem import prepare, refuse_bad_values
 from fastreg.models.diagnostics.checks import checks_plan
 from fastreg.models.diagnostics.influence import influence_plans
 from fastreg.models.diagnostics.replicates import TIES_PLAN
@@ -36,16 +35,14 @@ def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
     array([0.7, 0.3, 0.3, 0.7])
     """
     problem = prepare(X, y, parse_options("influence", options, (*_WITHOUT, "time")))
-    xp, layout, model = problem.library.xp, problem.layout, linear_model(problem)
+    xp, model = problem.library.xp, linear_model(problem)
     by_fit, by_row = influence_plans(model, problem.rows.widths["x"])
     fields = run_by_fit(problem, by_fit)
     refuse_bad_values(problem, fields["status"])
     carried = {name: fields.pop(name) for name in by_fit.results if name.startswith("fit.")}
     fields |= unanchored(problem, model, fields)
 
-    owner = None
-    if layout.runs is not None and layout.by_label is not None:
-        owner = spread_over_rows(layout.runs, np.argsort(layout.by_label))
+    owner = problem.layout.owners()
     table = {
         name: value[..., None, :] if owner is None else xp.moveaxis(value, 0, -2)
         for name, value in carried.items()
@@ -55,7 +52,9 @@ def influence(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Influence:
         xp, by_row, problem.rows, table, owner,
         portable=parsed.engine == "portable", progress=parsed.progress, device=parsed.device,
     )  # fmt: skip
-    fields = _in_result_type(problem, fields) | {ROW + name: a for name, a in per_row.items()}
+    with on_device_of(fields["status"]), np.errstate(over="ignore"):
+        fields = with_floats_as(xp, fields, problem.precision.result)
+    fields |= {ROW + name: a for name, a in per_row.items()}
     return Influence(fields, describe(problem, model), RowIndex(owner))
 
 
@@ -81,13 +80,3 @@ def adequacy(X: Any, y: Any, **options: Unpack[LinearOptions]) -> Adequacy:
     fields = run_by_fit(problem, checks_plan(model, predictors, lags), {"sieved": sieved})
     refuse_bad_values(problem, fields["status"])
     return Adequacy(fields | unanchored(problem, model, fields), describe(problem, model))
-
-
-def _in_result_type(problem: Problem, fields: dict[str, Array]) -> dict[str, Array]:
-    xp = problem.library.xp
-    dtype = float_type(xp, problem.precision.result)
-    with on_device_of(fields["status"]), np.errstate(over="ignore"):
-        return {
-            name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
-            for name, a in fields.items()
-        }

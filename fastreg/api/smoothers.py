@@ -16,7 +16,6 @@ from fastreg.api.smoothing.series import Runner, Smoother
 from fastreg.core.arrays import Array, device_of, float_type, is_known_to_hold, on_device_of
 from fastreg.core.checks import as_count, is_real
 from fastreg.inputs import series
-from fastreg.inputs.keys import spread_over_rows
 from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.per_fit import in_library_of, is_chosen, line_up_setting
@@ -186,9 +185,7 @@ def _smooth(
     }
     with on_device_of(sigma := fields["sigma"]):
         fields["coef"] = xp.zeros((*sigma.shape, 0), dtype=sigma.dtype, device=device_of(sigma))
-    owner = None
-    if at is None and layout.runs is not None and layout.by_label is not None:
-        owner = spread_over_rows(layout.runs, np.argsort(layout.by_label))
+    owner = layout.owners() if at is None else None
     about = describe(problem, model_of(options, problem.precision), one_predictor=True)
     method = method._replace(predictor=about.names[0], points="row" if at is None else "point")
     return SmoothFit(fields, about._replace(terms=(), model=method), RowIndex(owner))

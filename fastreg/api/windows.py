@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg import engines
 from fastreg.api.settings import run_plan, spread
-from fastreg.core.arrays import Array, Namespace, float_type
+from fastreg.core.arrays import Array, Namespace, float_type, with_axes
 from fastreg.core.checks import as_count
 from fastreg.core.seams import Plan, Rows, Stage, State
 from fastreg.inputs import windows
@@ -44,7 +44,7 @@ def run_windows(
     seen_at = last - problem.has_response_axis
     rows = spread(rows, (*shape[:seen_at], *shape[seen_at + 1 :], shape[seen_at]))
     given = {name: xp.moveaxis(value, seen_at, last) for name, value in given.items()}
-    given |= {name: a[(*[None] * (len(shape) - a.ndim), ...)] for name, a in clock.items()}
+    given |= {name: with_axes(a, len(shape)) for name, a in clock.items()}
     fields = run_plan(problem, plan, rows, given)
     if rescales:
         fields = _at_effective_size(xp, problem.options, model, fields)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -25,6 +25,10 @@ def device_of(array: Array) -> Any:
     return None if is_jax_array(array) else array.device
 
 
+def is_cpu(device: Any) -> bool:
+    return "cpu" in str(device).lower()
+
+
 def beside(xp: Namespace, host: np.ndarray, like: Array) -> Array:
     """A host array of constants, on the device of `like`."""
     return xp.asarray(host, device=device_of(like))
@@ -37,6 +41,20 @@ def float_type(xp: Namespace, bits: int) -> DType:
 def indicator(xp: Namespace, condition: Array, like: Array) -> Array:
     """One where `condition` holds and zero elsewhere, in the floating type of `like`."""
     return xp.astype(condition, like.dtype)
+
+
+def with_floats_as(xp: Namespace, arrays: Mapping[str, Array], bits: int) -> dict[str, Array]:
+    """The floating arrays in so many bits, and the others as they are."""
+    dtype = float_type(xp, bits)
+    return {
+        name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
+        for name, a in arrays.items()
+    }
+
+
+def with_axes(array: Array, ndim: int) -> Array:
+    """With leading axes of size one, up to so many in all."""
+    return array[(*[None] * (ndim - array.ndim), ...)]
 
 
 def count_true(xp: Namespace, flags: Array, like: Array) -> Array:
@@ -128,3 +146,11 @@ def on_device_of(array: Array) -> AbstractContextManager[Any]:
 
 def host_float64(array: Array) -> np.ndarray:
     return to_host(array).astype(np.float64, copy=False)
+
+
+def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
+    """Lowest power first."""
+    total: Array = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, polynomial
 
 _SERIES_TERMS = 40
 _FRACTION_TERMS = 32
@@ -72,10 +72,7 @@ def mills_ratio(xp: Namespace, z: Array) -> Array:
     """The normal tail beyond z ≥ 0, over the density at z."""
     shrunk = _MILLS_CENTRE / (z + _MILLS_CENTRE)
     position = 1.0 - 2.0 * shrunk
-    total: Array = 0.0
-    for coefficient in reversed(_mills_polynomial()):
-        total = total * position + coefficient
-    return total * shrunk
+    return polynomial(position, _mills_polynomial()) * shrunk
 
 
 @cache
@@ -99,9 +96,9 @@ def poisson_peak(xp: Namespace, count: Array) -> Array:
     for step in range(2, _GAMMA_SHIFT + 1):
         rising = rising * (small + float(step))
     inverse, log_shifted = 1.0 / shifted, xp.log(shifted)
-    series: Array = 0.0
-    for coefficient in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
-        series = series * (inverse * inverse) + coefficient
+    series = polynomial(
+        inverse * inverse, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+    )
     stirling = -0.5 * (log_shifted + math.log(2 * math.pi)) - series * inverse
     shift = small * xp.log(small) - shifted * log_shifted + float(_GAMMA_SHIFT) + xp.log(rising)
     return xp.where(count == 0.0, 0.0, stirling + xp.where(is_small, shift, 0.0))
@@ -127,9 +124,9 @@ def _gamma_ratio(xp: Namespace, a: Array) -> tuple[Array, Array]:
     for step in range(_GAMMA_SHIFT):
         above, below = above * (a + step), below * (a + (step + 0.5))
     inverse = 1.0 / (a + _GAMMA_SHIFT)
-    series: Array = 0.0
-    for coefficient in (691 / 180224, -31 / 18432, 17 / 14336, -1 / 640, 1 / 192, -1 / 8):
-        series = series * (inverse * inverse) + coefficient
+    series = polynomial(
+        inverse * inverse, (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)
+    )
     return xp.sqrt(a + _GAMMA_SHIFT) * above / below, series * inverse
 
 

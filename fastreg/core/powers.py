@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg.core.arrays import Array, Namespace, nonzero
+from fastreg.core.arrays import Array, Namespace, nonzero, polynomial
 
 _NEAR = 0.25
 _TERMS = 10
@@ -20,9 +20,7 @@ def powers(xp: Namespace, logs: Array, power: Array) -> tuple[Array, Array, Arra
     first = (logs * grown - value) * inverse
     second = (logs * logs * grown - 2.0 * first) * inverse
 
-    top: Array = 0.0
-    for n in reversed(range(_TERMS)):
-        top = top * t + 1 / (math.factorial(n) * (n + 3))
+    top = polynomial(t, [1 / (math.factorial(n) * (n + 3)) for n in range(_TERMS)])
     middle = 0.5 * (grown - t * top)
     return (
         xp.where(near, logs * (grown - t * middle), value),

@@ -1,9 +1,8 @@
 """The error function, which the array API lacks, as straight-line arithmetic."""
 
 import math
-from collections.abc import Sequence
 
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, polynomial
 from fastreg.core.distributions import mills_ratio
 
 _SMALL = 0.5
@@ -22,11 +21,3 @@ def erfc(xp: Namespace, x: Array) -> Array:
     size = xp.where(size > _FAR, _FAR, size)
     tail = xp.exp(-size * size) * mills_ratio(xp, size * math.sqrt(2)) * math.sqrt(2 / math.pi)
     return xp.where(x < 0.0, 2.0 - tail, tail)
-
-
-def polynomial(x: Array, coefficients: Sequence[Array]) -> Array:
-    """Lowest power first."""
-    total: Array = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total

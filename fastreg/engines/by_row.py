@@ -4,6 +4,7 @@ Rows and fits trade places. Each row becomes a task whose state is its data and 
 A grouped row instead has one "row", its fit's entry in a table, so that those need no copies.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 
 from fastreg import engines
 from fastreg.core.arrays import Array, Namespace, join
-from fastreg.core.seams import Data, Plan, Ranges, Rows, State, Step
+from fastreg.core.precision import Precision
+from fastreg.core.seams import Data, Plan, Ranges, Rows, Stage, State, Step
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,44 @@ def run_by_row(
     if owner is None:
         tasks, given = Rows(spread_over=shape), {**given, **fits}
     else:
-        ones = (1,) * len(rows.batch_shape)
-        ranges = Ranges(owner.reshape(*ones, len(owner)), np.ones((*ones, 1), np.int64))
-        tasks = Rows({"table": (join(xp, list(fits.values()))[..., None, :, :],)}, ranges, shape)
+        tasks = _table_rows(xp, list(fits.values()), owner, shape)
     return engines.run(xp, plan._replace(stages=stages), tasks, given, **options)
+
+
+@dataclass(frozen=True)
+class _FromTable(Step):
+    """Each task's only "row" is its fit's entry in a table, which so is also the sum."""
+
+    step: Step
+    entries: tuple[tuple[str, tuple[int, ...], bool], ...]  # own shape, and whether Boolean
+
+    def row(self, xp: Namespace, data: Data, state: State) -> State:
+        return {"table": data["table"]}
+
+    def finish(self, xp: Namespace, sums: State, state: State) -> State:
+        table, fit, end = sums["table"], {}, 0
+        for name, shape, is_flag in self.entries:
+            begin, end = end, end + math.prod(shape)
+            value = xp.reshape(table[..., begin:end], (*table.shape[:-1], *shape))
+            fit[name] = value > 0.0 if is_flag else value
+        return self.step.finish(xp, {}, {**state, **fit})
+
+
+def apply_by_owner(
+    step: Step, per_row: State, per_fit: State, owner: np.ndarray, shape: tuple[int, ...], bits: int
+) -> np.ndarray:
+    """As `engines.apply` on NumPy, where place i of the last axis takes `per_fit` at `owner[i]`."""
+    axes = len(shape)
+    entries = tuple((name, a.shape[axes:], a.dtype == bool) for name, a in per_fit.items())
+    flat = [a.reshape(*a.shape[:axes], math.prod(a.shape[axes:])) for a in per_fit.values()]
+    plan = Plan((Stage((_FromTable(step, entries),)),), ("value",), Precision(result=bits))
+    return engines.run(np, plan, _table_rows(np, flat, owner, shape), per_row)["value"]
+
+
+def _table_rows(
+    xp: Namespace, entries: list[Array], owner: np.ndarray, shape: tuple[int, ...]
+) -> Rows:
+    """For each task, one row: its owner's `entries`, side by side."""
+    ones = (1,) * (len(shape) - 1)
+    ranges = Ranges(owner.reshape(*ones, len(owner)), np.ones((*ones, 1), np.int64))
+    return Rows({"table": (join(xp, entries)[..., None, :, :],)}, ranges, shape)

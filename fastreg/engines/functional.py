@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, device_of, float_type, join
+from fastreg.core.arrays import Array, Namespace, device_of, float_type, join, with_floats_as
 from fastreg.core.seams import SHARED, Plan, Ranges, Rows, Stage, State, Step
 from fastreg.engines import arrays, ragged
 
@@ -34,13 +34,15 @@ class Engine:
 
     def run(self, plan: Plan, rows: Rows, given: State) -> dict[str, Array]:
         """The plan's results, each (*batch, *its own shape)."""
-        state = self.cast(given, self.bits)
+        state = with_floats_as(self.xp, given, self.bits)
         if plan.shared is not None:
             shared = self.run(plan.shared.unrounded(), rows.without_response(), {})
             state |= shared | {SHARED + name: value for name, value in shared.items()}
         with np.errstate(all="ignore"):
             state |= self.run_stages(plan.stages, plan.width, rows, state)
-            return self.cast({name: state[name] for name in plan.results}, plan.precision.result)
+            return with_floats_as(
+                self.xp, {name: state[name] for name in plan.results}, plan.precision.result
+            )
 
     def run_stages(self, stages: tuple[Stage, ...], width: int, rows: Rows, state: State) -> State:
         """The final state of every fit, less what is `SHARED`."""
@@ -65,14 +67,6 @@ class Engine:
         else:
             sums = ragged.add_rows(xp, step, rows, state, dtype, self.buckets, self.in_parts)
         return arrays.finish(xp, step, sums, state)
-
-    def cast(self, state: State, bits: int) -> dict[str, Array]:
-        """The floating entries in so many bits, and the others as they are."""
-        xp, dtype = self.xp, float_type(self.xp, bits)
-        return {
-            name: xp.astype(a, dtype, copy=False) if xp.isdtype(a.dtype, "real floating") else a
-            for name, a in state.items()
-        }
 
     def _run_steps(self, stage: Stage, rows: Rows, state: State) -> State:
         for step in stage.steps:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, with_floats_as
 from fastreg.core.derivative import UNKNOWNS, implicit_system
 from fastreg.core.seams import Plan, Rows, State, Step
 from fastreg.engines import chunks, functional, gathered
@@ -80,7 +80,7 @@ def _pull_back(
 
     def stand_ins(step: Step, inputs: Inputs) -> State:
         own, state = _split(rows, {**results, **moving, **inputs})
-        return engine.sweep(step, own, engine.cast(state, engine.bits))
+        return engine.sweep(step, own, with_floats_as(engine.xp, state, engine.bits))
 
     with torch.enable_grad():
         for step in (*filter(None, [root]), *plan.derivative.steps):

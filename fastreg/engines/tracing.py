@@ -72,9 +72,7 @@ class RowTrace:
     In memory the sums are one vector: all high halves, then any low halves.
     """
 
-    candidate: list[Symbol] = field(
-        default_factory=list
-    )  # if any: can this row anchor, and its values
+    candidate: list[Symbol] = field(default_factory=list)  # can this row anchor, and its values
     products: list[tuple[Number, Number]] = field(default_factory=list)
     places: dict[str, np.ndarray] = field(default_factory=dict)  # each term's sums, by position
     halves: int = 1

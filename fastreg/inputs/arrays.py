@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastreg.core.arrays import Array
+from fastreg.core.arrays import Array, with_axes
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Rows
 from fastreg.inputs.clusters import cluster_codes
@@ -64,7 +64,7 @@ def _with_common_axes(blocks: dict[str, tuple[Array, ...]]) -> dict[str, tuple[A
     columns = {}
     for name, parts in sorted(blocks.items()):
         if parts[0].ndim < axes:
-            parts = tuple(part[(*[None] * (axes - part.ndim), ...)] for part in parts)
+            parts = tuple(with_axes(part, axes) for part in parts)
         values, mask = split_mask(parts[0])
         columns[name] = (values, *parts[1:])
         if mask is not None:

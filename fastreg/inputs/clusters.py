@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.arrays import Array, float_type, is_traced, to_host
+from fastreg.core.arrays import Array, float_type, is_cpu, is_traced, to_host
 from fastreg.core.seams import Rows
 from fastreg.inputs import series
 from fastreg.inputs.keys import Key, number_rows
@@ -36,7 +36,7 @@ def labels_on_host(labels: Any, rows: Rows) -> np.ndarray | None:
         return codes[..., 0]
     if is_on_host(labels):
         return np.asarray(cluster_codes(labels, NUMPY))
-    return to_host(labels) if "cpu" in str(labels.device).lower() else None
+    return to_host(labels) if is_cpu(labels.device) else None
 
 
 def _fits_float64(labels: np.ndarray) -> bool:

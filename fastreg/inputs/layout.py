@@ -18,6 +18,12 @@ class Layout(NamedTuple):
     by_cluster: bool = False  # whether `ranges` keeps the rows of each cluster together
     cluster_order: np.ndarray | None = None  # (*batch, rows): stands in for the runs' own order
 
+    def owners(self) -> np.ndarray | None:
+        """Each row's position among the keys, if there are any."""
+        if self.runs is None or self.by_label is None:
+            return None
+        return spread_over_rows(self.runs, np.argsort(self.by_label))
+
     def ranges(self, batch_axes: int) -> Ranges:
         """The runs in the order of their keys, on an axis before the batch's."""
         runs, by_label, order = self.runs, self.by_label, self.cluster_order

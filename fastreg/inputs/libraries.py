@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
 
-from fastreg.core.arrays import Array, Namespace, device_of, to_host
+from fastreg.core.arrays import Array, Namespace, device_of, is_cpu, to_host
 from fastreg.inputs import series
 from fastreg.inputs.calendars import as_days, calendar_of
 
@@ -64,7 +64,7 @@ def library_of(arguments: Mapping[str, Any]) -> Library:
         return NUMPY
     (first, leader), *others = found.items()
     library = Library(array_namespace(leader), device_of(leader))
-    if not is_jax_array(leader) and "cpu" not in str(library.device).lower():
+    if not is_jax_array(leader) and not is_cpu(library.device):
         others += [
             (name, a)
             for name, a in arguments.items()
@@ -81,7 +81,7 @@ def library_of(arguments: Mapping[str, Any]) -> Library:
 
 def host_numbers(name: str, value: Any) -> np.ndarray:
     """Any library's numbers in NumPy, with NaN for what is masked."""
-    return without_mask(NUMPY.numbers(name, value if is_on_host(value) else to_host(value)))
+    return without_mask(NUMPY.numbers(name, as_on_host(value)))
 
 
 def stored_bits(value: Any) -> int:
@@ -110,6 +110,11 @@ def _is_masked(array: Array) -> bool:
 
 def is_on_host(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) or not is_array_api_obj(value)
+
+
+def as_on_host(value: Any) -> Any:
+    """Another library's array in NumPy, and anything else as it is."""
+    return value if is_on_host(value) else to_host(value)
 
 
 def _is_float32(array: Array) -> bool:

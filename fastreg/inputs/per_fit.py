@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.arrays import Array, float_type, is_traced
+from fastreg.core.arrays import Array, float_type, is_traced, with_axes
 from fastreg.core.seams import Rows
 from fastreg.inputs.libraries import host_numbers, is_on_host, library_of, without_mask
 from fastreg.inputs.problem import Problem
@@ -54,4 +54,4 @@ def line_up_setting(
             f"{name} of shape {tuple(value.shape)} does not broadcast against the fits, {batch}; "
             f"for every {name} on every fit, pass {name}[:{', None' * len(batch)}]"
         ) from None
-    return value[(*[None] * (len(shape) - value.ndim), ...)], shape
+    return with_axes(value, len(shape)), shape

@@ -13,7 +13,7 @@ from fastreg.inputs import series
 from fastreg.inputs.arrays import line_up
 from fastreg.inputs.clusters import labels_on_host
 from fastreg.inputs.frames import Source, check_alignment, read_call, responses_of
-from fastreg.inputs.keys import Key, spread_over_rows
+from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
 from fastreg.inputs.layout import Layout, find_layout, set_aside, with_clusters_together
 from fastreg.inputs.libraries import Library
@@ -76,8 +76,7 @@ class Problem(NamedTuple):
         if self.options.is_windowed:
             shape = (-1, 1) if self.has_response_axis else (-1,)
             rows = np.arange(self.rows.length)
-            if layout.runs is not None and layout.by_label is not None:
-                group = spread_over_rows(layout.runs, np.argsort(layout.by_label))
+            if (group := layout.owners()) is not None:
                 labels.append(Labels("group", layout.keys, group.reshape(shape), (-len(shape),)))
             times = () if layout.time is None else (layout.time.take(rows),)
             labels.append(

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, indicator, nonzero, squared_norm
+from fastreg.core.arrays import Array, Namespace, count_true, indicator, nonzero, squared_norm
 from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.seams import Data, State
 from fastreg.core.status import Status, first_status, has_estimates
@@ -228,6 +228,6 @@ def _orthonormal(xp: Namespace, vectors: Array) -> tuple[Array, Array, Array]:
         none = xp.sum(xp.linalg.diagonal(gram), axis=-1, keepdims=True)
         return vectors, none, none + 1.0
     factor = inverse_cholesky(xp, gram, xp.zeros_like(gram[..., 0]))
-    rank = xp.sum(indicator(xp, kept_columns(xp, factor), gram), axis=-1, keepdims=True)
+    rank = count_true(xp, kept_columns(xp, factor), gram)[..., None]
     stretch = xp.sum(squared_norm(xp, factor), axis=-1, keepdims=True) - rank + 1.0
     return factor @ vectors, rank, stretch

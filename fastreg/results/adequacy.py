@@ -22,7 +22,7 @@ from fastreg.results.adequacy_summary import TESTS, summarise
 from fastreg.results.description import Description
 from fastreg.results.fit import Fit, derived
 from fastreg.results.summary import Summary
-from fastreg.results.tables import Words, tidy
+from fastreg.results.tables import status_words, tidy
 from fastreg.results.transformed import on_host
 
 _SQUARINGS = 28  # leave the largest eigenvalue with a relative error of about 2**-29 at worst
@@ -169,7 +169,7 @@ class Adequacy(Fit):
         predictors = self.names[self._about.design.intercept :]
         values |= {f"vif_{name}": self.vif[..., j] for j, name in enumerate(predictors)}
         columns: dict[str, Any] = {name: to_host(a)[..., None] for name, a in values.items()}
-        columns["status"] = Words([code.name for code in Status], to_host(self.status)[..., None])
+        columns["status"] = status_words(self.status)
         return tidy(self._about, self.shape, columns, backend)
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, on_device_of, to_host
+from fastreg.core.arrays import Array, Namespace, on_device_of
 from fastreg.core.powers import inverse_power
 from fastreg.core.seams import State, Step
-from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.libraries import as_on_host
 from fastreg.results.fit import derived
 from fastreg.results.linear import LinearFit
 from fastreg.results.new_rows import NewRows
@@ -73,7 +73,7 @@ class BoxCoxFit(LinearFit):
     ) -> np.ndarray:
         """Limits (..., q, 2) on the scale of `y`. Those of the "mean" are for its median."""
         limits = self._excess.predict_interval(X, level, kind, by=by, weights=weights)
-        new = NewRows(X if is_on_host(X) else to_host(X), by=by).read(self)
+        new = NewRows(as_on_host(X), by=by).read(self)
         ends = [self._host._untransformed(end, new) for end in np.unstack(limits, axis=-1)]
         return np.stack(ends, axis=-1)
 

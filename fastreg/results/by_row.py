@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg.core.arrays import Array, beside, to_host
+from fastreg.core.arrays import Array, beside
 from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
-from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.libraries import as_on_host
 from fastreg.results.description import Description
 from fastreg.results.fit import Fit
 from fastreg.results.tables import tidy
@@ -54,7 +54,7 @@ class RowFit(Fit):
             fits = Fit(self._fields, self._about)[key]
             return type(self)(fits._fields, fits._about, self._rows)
         key, axis = key if isinstance(key, tuple) else (key,), self._axis
-        key = tuple(part if is_on_host(part) else to_host(part) for part in key)
+        key = tuple(map(as_on_host, key))
         per_row = {name: a for name, a in self._fields.items() if name.startswith(ROW)}
         per_fit = {name: a for name, a in self._fields.items() if name not in per_row}
         fits = Fit(per_fit, self._about)[key]

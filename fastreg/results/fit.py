@@ -21,7 +21,7 @@ from fastreg.core.arrays import (
 from fastreg.core.status import Status
 from fastreg.inputs.cubes import Cube
 from fastreg.inputs.keys import Key
-from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.libraries import as_on_host
 from fastreg.inputs.roles import has_cubes, is_chunked, is_labelled
 from fastreg.inputs.series import is_frame
 from fastreg.results import pytrees
@@ -150,8 +150,7 @@ class Fit(Batch):
         fields = {n: a[(*key, *[slice(None)] * (a.ndim - axes))] for n, a in self._fields.items()}
         about = self._about
         if about.labels:
-            on_host = tuple(part if is_on_host(part) else to_host(part) for part in key)
-            about = about.select(self.shape, on_host)
+            about = about.select(self.shape, tuple(map(as_on_host, key)))
         return type(self)(fields, about)
 
     @derived

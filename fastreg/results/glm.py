@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from fastreg.core.arrays import Array, Namespace, host_float64, nonnegative, on_device_of, to_host
+from fastreg.core.arrays import Array, Namespace, host_float64, nonnegative, on_device_of
 from fastreg.core.checks import check_choice
 from fastreg.core.families import Family
 from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.inputs import binary, series
-from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.libraries import as_on_host
 from fastreg.results import tails
 from fastreg.results.fit import derived
 from fastreg.results.likelihood import Criteria
@@ -201,7 +201,7 @@ class GLMFit(IteratedFit, Criteria):
         check_choice("kind", kind, ("mean",))
         check_choice("scale", scale, ("response", "link"))
         limits, offset = super().predict_interval(X, level, by=by), self._offset(X, offset)
-        X, offset = (a if is_on_host(a) else to_host(a) for a in (X, offset))
+        X, offset = as_on_host(X), as_on_host(offset)
         new = NewRows(X, by=by).read(self)
         low, high = (
             self._host._from_link(e, new, offset, scale) for e in np.moveaxis(limits, -1, 0)

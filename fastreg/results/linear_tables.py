@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.core.arrays import to_host
-from fastreg.core.status import Status
 from fastreg.results.fit import Fit
-from fastreg.results.tables import Words, tidy
+from fastreg.results.tables import Words, status_words, tidy
 
 if TYPE_CHECKING:
     from fastreg.results.wald import WaldFit
@@ -29,7 +28,7 @@ def term_table(fit: WaldFit, level: float, backend: str | None) -> Any:
 
 def fit_table(fit: Fit, backend: str | None, names: Sequence[str]) -> Any:
     statistics: dict[str, Any] = {name: to_host(getattr(fit, name))[..., None] for name in names}
-    statistics["status"] = Words([status.name for status in Status], to_host(fit.status)[..., None])
+    statistics["status"] = status_words(fit.status)
     coef, columns = to_host(fit.coef), {}
     for j, name in enumerate(fit.names):
         while name in statistics or name in columns:

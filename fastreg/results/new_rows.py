@@ -83,13 +83,10 @@ class NewRows(NamedTuple):
                 array = without_mask(library.numbers(name, value))
                 new[name.lower()] = xp.astype(array, xp.int8) if array.dtype == xp.bool else array
         if self.X is None and predictors == 0:
-            rows = (
-                new["y"].shape[-1]
-                if "y" in new
-                else 1
-                if self.by is None
-                else len(as_keys(self.by)[0])
-            )
+            if "y" in new:
+                rows = new["y"].shape[-1]
+            else:
+                rows = 1 if self.by is None else len(as_keys(self.by)[0])
             new["x"] = xp.zeros((rows, 0), dtype=xp.float32, device=library.device)
         elif self.X is None:
             raise TypeError("X must be an array of predictors, not None")
@@ -108,11 +105,8 @@ class NewRows(NamedTuple):
     def pair(self, fit: Fit, per_fit: State, x: Array) -> Paired:
         """The entry "failed" of `per_fit` also comes to mark the rows whose key has no fit."""
         xp, axes, rows = fit._xp, len(fit.shape), x.shape[-2]
-        groups, group_axis, row_axis = (
-            fit._about.labels_of("group"),
-            _axis(fit, "group"),
-            _axis(fit, "row"),
-        )
+        groups = fit._about.labels_of("group")
+        group_axis, row_axis = _axis(fit, "group"), _axis(fit, "row")
         if self.by is not None and groups is None:
             raise ValueError("by= needs fits that were made with by=")
         if row_axis is None and self.by is None:
@@ -164,5 +158,4 @@ def numbers_like(computed: Array, name: str, value: Any) -> Array:
 
 
 def _axis(fit: Fit, kind: Kind) -> int | None:
-    labels = fit._about.labels_of(kind)
-    return None if labels is None else labels.axis(fit.shape)
+    return fit._about.axis_of(kind, fit.shape)

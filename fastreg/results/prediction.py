@@ -22,9 +22,9 @@ from fastreg.core.arrays import (
     squared_norm,
 )
 from fastreg.core.design import Design
-from fastreg.core.seams import State, Step
+from fastreg.core.seams import State, Step, Wrapper
 from fastreg.core.triangle import unpack_lower, unpack_symmetric
-from fastreg.engines.lookup import apply_by_owner
+from fastreg.engines.by_row import apply_by_owner
 from fastreg.inputs.libraries import library_of
 from fastreg.results import tails
 from fastreg.results.new_rows import NewRows
@@ -81,14 +81,10 @@ class _Limits(_Predict):
 
 
 @dataclass(frozen=True)
-class _Joined(Step):
+class _Joined(Wrapper):
     """A step whose "x" goes on in "x.1" and so on, as the columns of a frame are not copied."""
 
-    step: Step
     blocks: int
-
-    def __post_init__(self) -> None:
-        vars(self).update(whole_fit=self.step.whole_fit)
 
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         x = join(xp, [state["x"], *(state[f"x.{i}"] for i in range(1, self.blocks))])

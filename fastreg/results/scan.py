@@ -12,7 +12,7 @@ import numpy as np
 from fastreg.core.arrays import Array, host_float64, is_traced, to_host
 from fastreg.core.status import Status
 from fastreg.inputs.cubes import Cube
-from fastreg.inputs.libraries import is_on_host
+from fastreg.inputs.libraries import as_on_host
 from fastreg.results import tails
 from fastreg.results.adjust import adjust_pvalues
 from fastreg.results.description import Description
@@ -120,7 +120,7 @@ class ScanHits(ScanFit):
         return type(self), (self._fields, self._about, self.n_tests)
 
     def __getitem__(self, key: Any) -> Self:
-        key = key if is_on_host(key) else to_host(key)  # so that it also selects from `qvalue`
+        key = as_on_host(key)  # so that it also selects from `qvalue`
         fields = {name: array[key, ...] for name, array in self._fields.items()}
         return self._with(self._about.select(self.shape, (key, ...)), fields)
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.core.arrays import Array, to_host
+from fastreg.core.status import Status
 from fastreg.inputs.keys import Key
 from fastreg.results.description import Description
 from fastreg.results.frames import choose_library, make_frame, make_series
@@ -15,6 +17,11 @@ class Words(NamedTuple):
 
     texts: Sequence[str]
     choice: np.ndarray
+
+
+def status_words(status: Array) -> Words:
+    """For a table with a row per fit."""
+    return Words([code.name for code in Status], to_host(status)[..., None])
 
 
 def tidy(

@@ -18,13 +18,9 @@ def table(labels: Sequence[str], columns: Mapping[str, Iterable[float]]) -> str:
 
 
 def number(value: Any) -> str:
-    return (
-        "NaN"
-        if value != value
-        else f"{value:.0f}"
-        if 1e6 <= value < 1e12 and value % 1 == 0
-        else f"{value:.6g}"
-    )
+    if value != value:
+        return "NaN"
+    return f"{value:.0f}" if 1e6 <= value < 1e12 and value % 1 == 0 else f"{value:.6g}"
 
 
 def count_in_words(shape: tuple[int, ...], noun: str = "fit") -> str:

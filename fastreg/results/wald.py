@@ -15,7 +15,6 @@ from fastreg.core.arrays import (
     host_float64,
     indicator,
     positive,
-    to_host,
 )
 from fastreg.core.checks import check_choice
 from fastreg.core.design import Design
@@ -23,7 +22,7 @@ from fastreg.core.least_squares import raw_spread
 from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.core.triangle import packed_diagonal, unpack_lower, unpack_symmetric
-from fastreg.inputs.libraries import host_numbers, is_on_host
+from fastreg.inputs.libraries import as_on_host, host_numbers
 from fastreg.results import hypotheses, prediction, tails
 from fastreg.results.fit import derived
 from fastreg.results.linear_tables import fit_table, term_table
@@ -122,7 +121,7 @@ class WaldFit(Significance, LinearPredictor):
             weights = host_numbers("weights", weights).astype(np.float64)
             if np.any(weights < 0):
                 raise ValueError("weights must not be negative")
-        new = NewRows(X if is_on_host(X) else to_host(X), by=by)
+        new = NewRows(as_on_host(X), by=by)
         return self._host._limits(new, level, weights)
 
     def _limits(self, new: NewRows, level: float, weights: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg import engines
 from fastreg.api.scanning.scanner import Scanner
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, is_cpu
 from fastreg.core.seams import Data, State
 from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.scan import ScanInput
@@ -43,7 +43,7 @@ class Vectors(NamedTuple):
 
 def budget(array: Array) -> int:
     """How many values a temporary array beside this one should hold."""
-    return _HOST_VALUES if "cpu" in str(array.device).lower() else _DEVICE_VALUES
+    return _HOST_VALUES if is_cpu(array.device) else _DEVICE_VALUES
 
 
 def blocks(count: int, size: int) -> Iterator[slice]:

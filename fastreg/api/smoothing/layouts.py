@@ -14,7 +14,15 @@ from array_api_compat import is_jax_namespace
 from fastreg.api.smoothing.dense import AT, Job, smooth_block
 from fastreg.api.smoothing.series import Runner
 from fastreg.api.smoothing.shared import SharedSmoother, is_worth_sharing
-from fastreg.core.arrays import Array, DType, Namespace, beside, float_type, on_device_of
+from fastreg.core.arrays import (
+    Array,
+    DType,
+    Namespace,
+    beside,
+    float_type,
+    on_device_of,
+    with_floats_as,
+)
 from fastreg.core.seams import Ranges
 from fastreg.engines.gathered import similar_lengths
 from fastreg.engines.progress import Progress
@@ -168,7 +176,7 @@ def _in_blocks(
     if len(blocks) == 1:
         fields = smooth(arrays)
         bar.advance(count)
-        return {name: xp.astype(a, type_of(a), copy=False) for name, a in fields.items()}
+        return with_floats_as(xp, fields, job.run.precision.result)
 
     fields, lock = {}, threading.Lock()
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from fastreg.core.special import polynomial
+from fastreg.core.arrays import polynomial
 from fastreg.engines.symbols import Symbol
 
 _LN2_HIGH = 6.93147180369123816490e-01  # its low bits are zero, so products with it are exact

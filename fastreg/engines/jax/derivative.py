@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from fastreg.core.arrays import Array
+from fastreg.core.arrays import Array, with_axes, with_floats_as
 from fastreg.core.derivative import UNKNOWNS, implicit_system
 from fastreg.core.seams import Step
 from fastreg.engines.jax import primitive
@@ -53,7 +53,7 @@ def _push_forward(
 
     def stand_in(step: Step, moving: dict[int, Array], earlier: Fields) -> Fields:
         own = jax.tree.unflatten(tree, (dict(enumerate(leaves)) | moving).values())
-        state = engine.cast(own.given | results | earlier, engine.bits)
+        state = with_floats_as(engine.xp, own.given | results | earlier, engine.bits)
         return {
             name: jnp.where(jnp.isfinite(results[name]), value.astype(results[name].dtype), 0.0)
             for name, value in engine.sweep(step, own.rows(task.shape), state).items()
@@ -69,7 +69,7 @@ def _push_forward(
 
             # Fits are independent, so one direction gives a column of every fit's Jacobian.
             def column(unit: Array) -> Array:
-                direction = jnp.zeros_like(solution) + unit[(*[None] * (solution.ndim - 1), ...)]
+                direction = jnp.zeros_like(solution) + with_axes(unit, solution.ndim)
                 return jax.jvp(partial(equations, data), (solution,), (direction,))[1]
 
             columns = jax.vmap(column)(jnp.eye(solution.shape[-1], dtype=solution.dtype))

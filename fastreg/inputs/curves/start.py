@@ -14,6 +14,7 @@ from fastreg.core.arrays import (
     is_known_to_hold,
     is_traced,
     join,
+    with_axes,
 )
 from fastreg.core.seams import Data, State
 from fastreg.inputs.curves.predictors import as_called
@@ -54,7 +55,7 @@ def lined_up(given: State, batch: tuple[int, ...]) -> tuple[dict[str, Array], tu
                 f"{name if name == 'start' else 'bounds'} of shape {tuple(value.shape)} must be "
                 f"(..., p), with leading axes that broadcast against the fits, {batch}"
             ) from None
-    return {n: a[(*[None] * (len(batch) + 1 - a.ndim), ...)] for n, a in given.items()}, batch
+    return {n: with_axes(a, len(batch) + 1) for n, a in given.items()}, batch
 
 
 def as_bounds(library: Library, bounds: Any, size: int) -> dict[str, Array]:

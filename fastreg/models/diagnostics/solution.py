@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, join, matvec, nonzero, squared_norm
+from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero, squared_norm
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Stage, State, Step
 from fastreg.core.status import has_estimates
@@ -115,7 +115,7 @@ def positive_share(xp: Namespace, precision: Precision, share: Array) -> Array:
 
 def tight_rows(xp: Namespace, share: Array) -> Array:
     """A term that is positive if any of these shares needs wide numbers."""
-    return xp.astype(share < _TIGHT, share.dtype)
+    return indicator(xp, share < _TIGHT, share)
 
 
 def widen_where(condition: Array, state: State) -> dict[str, Array]:
