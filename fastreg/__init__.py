@@ -8,24 +8,24 @@ if TYPE_CHECKING:
     from fastreg.api.diagnostics import adequacy, influence
     from fastreg.api.glm import glm, logistic
     from fastreg.api.linear import linregress, ols, polyfit
+    from fastreg.api.moments import Moments, moments
     from fastreg.api.penalised import elastic_net, lasso, pcr, pls, ridge
     from fastreg.api.robust import robust
     from fastreg.api.scan import scan
     from fastreg.api.selection import best_subset, stepwise
     from fastreg.api.smoothers import kernel_smooth, lowess, spline_smooth
-    from fastreg.api.streams import Moments, moments
     from fastreg.api.transforms import boxcox, prais_winsten
     from fastreg.core.status import Status
     from fastreg.engines.threads import get_num_threads, set_num_threads
     from fastreg.results.adequacy import Adequacy, Check
-    from fastreg.results.adjust import adjust_pvalues
+    from fastreg.results.base.fit import Fit
     from fastreg.results.boxcox import BoxCoxFit
     from fastreg.results.curve import CurveFit
-    from fastreg.results.fit import Fit
     from fastreg.results.glm import GLMFit
+    from fastreg.results.inference.adjust import adjust_pvalues
+    from fastreg.results.inference.outcomes import Anova, FTest, TTest
     from fastreg.results.influence import Influence
     from fastreg.results.linear import LinearFit, LineFit
-    from fastreg.results.outcomes import Anova, FTest, TTest
     from fastreg.results.plots.coefficients import plot_coef, plot_path
     from fastreg.results.plots.curve import plot_fit
     from fastreg.results.plots.residuals import plot_residuals
@@ -103,20 +103,20 @@ _MODULES = {
     "api.robust": "robust",
     "api.scan": "scan",
     "api.selection": "best_subset stepwise",
-    "api.streams": "Moments moments",
+    "api.moments": "Moments moments",
     "api.smoothers": "kernel_smooth lowess spline_smooth",
     "api.transforms": "boxcox prais_winsten",
     "core.status": "Status",
     "engines.threads": "get_num_threads set_num_threads",
     "results.adequacy": "Adequacy Check",
-    "results.adjust": "adjust_pvalues",
+    "results.inference.adjust": "adjust_pvalues",
     "results.boxcox": "BoxCoxFit",
     "results.curve": "CurveFit",
-    "results.fit": "Fit",
+    "results.base.fit": "Fit",
     "results.glm": "GLMFit",
     "results.influence": "Influence",
     "results.linear": "LinearFit LineFit",
-    "results.outcomes": "Anova FTest TTest",
+    "results.inference.outcomes": "Anova FTest TTest",
     "results.plots.coefficients": "plot_coef plot_path",
     "results.plots.curve": "plot_fit",
     "results.plots.residuals": "plot_residuals",

@@ -14,7 +14,7 @@ from fastreg.core.seams import Ranges, Rows
 from fastreg.engines import chunks
 from fastreg.engines.cpu import cache, machine, sweep
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
+from fastreg.models.ols.plan import ols_plan
 
 
 def unaligned(array):

@@ -14,7 +14,7 @@ from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
+from fastreg.models.ols.plan import ols_plan
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC and cuda-bindings")
 

@@ -14,7 +14,7 @@ from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows
 from fastreg.engines import chunks
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
+from fastreg.models.ols.plan import ols_plan
 
 PLAN = ols_plan(LinearModel(Design(), Precision()), 2, share_design=False)
 

@@ -15,7 +15,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import fastreg as fr
 from fastreg.core.arrays import to_host
-from fastreg.results.normality import normality_pvalue
+from fastreg.results.inference.normality import normality_pvalue
 
 MEASURES = [
     *("fitted", "resid", "leverage", "standardized", "studentized"),

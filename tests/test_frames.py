@@ -16,7 +16,7 @@ from oracles import BASE_X, BASE_Y, assert_close
 from statsmodels.stats.anova import anova_lm
 
 import fastreg as fr
-from fastreg.inputs.formulas import parse
+from fastreg.inputs.frames.formulas import parse
 
 NAN = np.nan
 

@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
 from fastreg.core.distributions import t_tail
-from fastreg.results.tails import f_tail, quantile, two_sided
+from fastreg.results.inference.tails import f_tail, quantile, two_sided
 
 
 @mpmath.workdps(60)

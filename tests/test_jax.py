@@ -18,7 +18,7 @@ from fastreg.core.design import Design
 from fastreg.core.precision import Precision
 from fastreg.engines import chunks
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
+from fastreg.models.ols.plan import ols_plan
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

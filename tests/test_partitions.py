@@ -91,7 +91,9 @@ def test_a_key_may_have_another_type_in_each_partition(frame, types):
 
 
 def test_groups_that_fall_apart_are_refused(table, monkeypatch):
-    monkeypatch.setattr("fastreg.inputs.partitions._hashed", lambda key: key.index.to_numpy("u8"))
+    monkeypatch.setattr(
+        "fastreg.inputs.frames.partitions._hashed", lambda key: key.index.to_numpy("u8")
+    )
     with pytest.raises(TypeError, match="fell apart"):
         fr.ols("y ~ x", table, by="key", cov_type="HC1", **QUICK)
 

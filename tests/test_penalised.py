@@ -11,7 +11,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 
 import fastreg as fr
-from fastreg.models import lasso
+from fastreg.models.penalised import lasso
 
 
 def sample(fits, rows, predictors, seed=0):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from fastreg.inputs.cubes import Naming, read_cubes
-from fastreg.inputs.roles import (
+from fastreg.inputs.cubes.call import Naming, read_cubes
+from fastreg.inputs.cubes.roles import (
     by_name,
     has_cubes,
     is_chunked,
@@ -21,14 +21,14 @@ Model = TypeVar("Model", bound=Callable[..., Any])
 
 def over_cubes(model: Model) -> Model:
     """The model itself sees only plain arrays: views of DataArrays, or one block of each Dask
-    array. `inputs/roles.py` says what the axes of its parameters mean."""
+    array. `inputs/cubes/roles.py` says what the axes of its parameters mean."""
 
     @wraps(model)
     def public(*args: Any, **keywords: Any) -> Any:
         if "dask.dataframe" in sys.modules and any(
             map(is_partitioned, (*args, *keywords.values()))
         ):
-            from fastreg.api.partitions import fit_partitions
+            from fastreg.api.dask.partitions import fit_partitions
 
             return fit_partitions(public, by_name(model, args, keywords))
         names_dims = "dim" in keywords or "term_dim" in keywords
@@ -46,7 +46,7 @@ def over_cubes(model: Model) -> Model:
                 "plain arrays have their rows on the last axis of y"
             )
         if has_cubes(call.values(), is_chunked):
-            from fastreg.api.blocks import fit_blocks
+            from fastreg.api.dask.blocks import fit_blocks
 
             return fit_blocks(public, call, cube)
         fit = model(**put_together(call))

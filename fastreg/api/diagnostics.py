@@ -18,7 +18,7 @@ from fastreg.models.diagnostics.checks import checks_plan
 from fastreg.models.diagnostics.influence import influence_plans
 from fastreg.models.diagnostics.replicates import TIES_PLAN
 from fastreg.results.adequacy import Adequacy
-from fastreg.results.by_row import ROW, RowIndex
+from fastreg.results.base.by_row import ROW, RowIndex
 from fastreg.results.influence import Influence
 
 _WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS)

@@ -11,7 +11,7 @@ from fastreg.core.checks import as_count, check_choice
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.families import FAMILIES, Binomial, Family
 from fastreg.inputs import binary
-from fastreg.inputs.frames import check_alignment
+from fastreg.inputs.frames.call import check_alignment
 from fastreg.inputs.options import (
     COLUMN_OPTIONS,
     WINDOW_OPTIONS,

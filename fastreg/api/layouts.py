@@ -8,7 +8,7 @@ from fastreg.core.arrays import Array
 from fastreg.core.seams import Plan, State
 from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
+from fastreg.models.ols.plan import ols_plan
 
 PlanOf: TypeAlias = Callable[[LinearModel, int], Plan]
 """A model's plan, for so many predictors."""
@@ -61,7 +61,7 @@ def estimate(problem: Problem, model: LinearModel) -> dict[str, Array]:
     def plan_of(model: LinearModel, predictors: int) -> Plan:
         if not problem.options.is_windowed:
             return ols_plan(model, predictors, share_design=problem.shares_design)
-        from fastreg.models.ols_windows import window_plan
+        from fastreg.models.ols.windows import window_plan
 
         return window_plan(model, predictors)
 

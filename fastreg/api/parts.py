@@ -30,10 +30,10 @@ from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem, refuse_bad_values
 from fastreg.models.linear import LinearModel
 from fastreg.models.merging import OTHER, OWN, combine_plan, merge_plan, part_plan
-from fastreg.results.description import Description
+from fastreg.results.base.description import Description
 
 if TYPE_CHECKING:
-    from fastreg.inputs.expansion import Expansion
+    from fastreg.inputs.frames.expansion import Expansion
 
 
 class Schema(NamedTuple):

@@ -14,10 +14,10 @@ from fastreg.core.seams import Plan
 from fastreg.inputs.options import COVARIANCE_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.per_fit import in_library_of, is_chosen, line_up_setting
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
-from fastreg.models.components import pcr_plan, pls_plan
-from fastreg.models.lasso import lasso_plan
 from fastreg.models.moments import moments_plan
-from fastreg.models.ridge import ridge_plan
+from fastreg.models.penalised.components import pcr_plan, pls_plan
+from fastreg.models.penalised.lasso import lasso_plan
+from fastreg.models.penalised.ridge import ridge_plan
 from fastreg.results import shrunken
 from fastreg.results.shrunken import ComponentFit, PenalisedFit, ShrunkenFit
 

@@ -14,8 +14,8 @@ from fastreg.core.arrays import is_traced, on_device_of
 from fastreg.engines.progress import Progress
 from fastreg.inputs.scan import ScanOptions, as_max_pvalue, from_vectors, parse_scan_options
 from fastreg.inputs.terms import plain_terms
-from fastreg.results.adjust import adjust_pvalues
-from fastreg.results.description import Description
+from fastreg.results.base.description import Description
+from fastreg.results.inference.adjust import adjust_pvalues
 from fastreg.results.scan import ScanFit, ScanHits
 
 

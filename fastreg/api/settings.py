@@ -10,7 +10,7 @@ from fastreg.core.seams import Plan, Rows, State
 from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
-from fastreg.results.description import Description
+from fastreg.results.base.description import Description
 
 
 def linear_model(problem: Problem, degree: int = 1) -> LinearModel:

@@ -15,13 +15,13 @@ from fastreg.api.smoothing.layouts import smooth_all
 from fastreg.api.smoothing.series import Runner, Smoother
 from fastreg.core.arrays import Array, device_of, float_type, is_known_to_hold, on_device_of
 from fastreg.core.checks import as_count, is_real
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
+from fastreg.inputs.frames.tables import Table
 from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.per_fit import in_library_of, is_chosen, line_up_setting
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
-from fastreg.inputs.tables import Table
-from fastreg.results.by_row import ROW, RowIndex
+from fastreg.results.base.by_row import ROW, RowIndex
 from fastreg.results.smooth import Method, SmoothFit
 
 _WITHOUT = (*WINDOW_OPTIONS, *COVARIANCE_OPTIONS, "time", "intercept", "weight_type")

@@ -11,8 +11,8 @@ from fastreg.api.settings import describe, linear_model
 from fastreg.core.seams import Plan
 from fastreg.inputs.options import WINDOW_OPTIONS, LinearOptions, parse_options
 from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
-from fastreg.models.boxcox import boxcox_plan
-from fastreg.models.prais import prais_plan
+from fastreg.models.transforms.boxcox import boxcox_plan
+from fastreg.models.transforms.prais import prais_plan
 from fastreg.results.boxcox import BoxCoxFit
 from fastreg.results.linear import LinearFit
 from fastreg.results.prais import PraisWinstenFit

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
 from fastreg.inputs.libraries import is_on_host
 
 

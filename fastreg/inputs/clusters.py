@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.core.arrays import Array, float_type, is_cpu, is_traced, to_host
 from fastreg.core.seams import Rows
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
 from fastreg.inputs.keys import Key, number_rows
 from fastreg.inputs.libraries import NUMPY, Library, is_on_host
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from fastreg.core.arrays import is_traced, to_host
 from fastreg.core.seams import Ranges
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
+from fastreg.inputs.frames.tables import Table
 from fastreg.inputs.libraries import is_on_host, split_mask
-from fastreg.inputs.tables import Table
 
 
 class Key:

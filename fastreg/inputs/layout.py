@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.seams import Ranges
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
 from fastreg.inputs.keys import Key, as_keys, find_groups, spread_over_rows
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_jax_array
 
 from fastreg.core.arrays import Array, Namespace, device_of, is_cpu, to_host
-from fastreg.inputs import series
 from fastreg.inputs.calendars import as_days, calendar_of
+from fastreg.inputs.frames import series
 
 
 class Library(NamedTuple):

@@ -9,10 +9,10 @@ from fastreg.core.arrays import Array, is_known_to_hold, on_device_of
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows, State
 from fastreg.core.status import Status
-from fastreg.inputs import series
 from fastreg.inputs.arrays import line_up
 from fastreg.inputs.clusters import labels_on_host
-from fastreg.inputs.frames import Source, check_alignment, read_call, responses_of
+from fastreg.inputs.frames import series
+from fastreg.inputs.frames.call import Source, check_alignment, read_call, responses_of
 from fastreg.inputs.keys import Key
 from fastreg.inputs.labels import Labels
 from fastreg.inputs.layout import Layout, find_layout, set_aside, with_clusters_together

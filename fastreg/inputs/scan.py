@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from fastreg.core.arrays import Array, float_type, is_traced
 from fastreg.core.checks import is_real
 from fastreg.core.precision import Precision
-from fastreg.inputs.frames import check_alignment
+from fastreg.inputs.frames.call import check_alignment
 from fastreg.inputs.libraries import Library, library_of, stored_bits, without_mask
 from fastreg.inputs.options import Options, parse_options
 

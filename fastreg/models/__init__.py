@@ -1,1 +1,1 @@
-"""One file a model: pure steps over the core."""
+"""Pure steps over the core: a package for each family of models, beside what they share."""

@@ -10,8 +10,8 @@ from fastreg.core.moments import STORED_FIELDS, Moments
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.linear import LinearModel, has_constant
-from fastreg.models.ols import Solve
-from fastreg.models.ols_wide import Survey, WideSolve
+from fastreg.models.ols.plain import Solve
+from fastreg.models.ols.wide import Survey, WideSolve
 
 _MAX_CANCELLATION = 1e3  # in the centring of moments that are stored
 

@@ -14,7 +14,7 @@ from fastreg.core.triangle import pack, unpack_lower
 from fastreg.core.wide import WideNamespace, rounded, widen
 from fastreg.models.altered import Altered
 from fastreg.models.linear import LinearModel, column_scale
-from fastreg.models.ols_wide import Survey, WideSolve
+from fastreg.models.ols.wide import Survey, WideSolve
 
 
 def rebasing_steps(model: LinearModel) -> tuple[Step, ...]:

@@ -13,8 +13,8 @@ from fastreg.core.seams import Plan, Rows, State, Step
 from fastreg.core.wide import WideNamespace, power_of_two_near, rounded
 from fastreg.models.altered import Masked
 from fastreg.models.moments import FromWideRows
-from fastreg.models.ols import Solve
-from fastreg.models.ols_wide import Refine, Survey, WideSolve
+from fastreg.models.ols.plain import Solve
+from fastreg.models.ols.wide import Refine, Survey, WideSolve
 from fastreg.models.solved import Solved
 
 

@@ -1,1 +1,1 @@
-"""Fit objects, and what is read from them."""
+"""A module for each kind of result, beside the packages that they share."""

@@ -17,13 +17,13 @@ from fastreg.core.seams import Plan, Rows, Stage, State, Step
 from fastreg.core.status import Status
 from fastreg.core.triangle import pack, unpack_symmetric
 from fastreg.inputs.libraries import library_of
-from fastreg.results import tails
-from fastreg.results.adequacy_summary import TESTS, summarise
-from fastreg.results.description import Description
-from fastreg.results.fit import Fit, derived
-from fastreg.results.summary import Summary
-from fastreg.results.tables import status_words, tidy
-from fastreg.results.transformed import on_host
+from fastreg.results.base.description import Description
+from fastreg.results.base.fit import Fit, derived
+from fastreg.results.base.traced import on_host
+from fastreg.results.inference import tails
+from fastreg.results.reports.adequacy import TESTS, summarise
+from fastreg.results.reports.summary import Summary
+from fastreg.results.reports.tables import status_words, tidy
 
 _SQUARINGS = 28  # leave the largest eigenvalue with a relative error of about 2**-29 at worst
 

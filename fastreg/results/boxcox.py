@@ -10,10 +10,10 @@ from fastreg.core.arrays import Array, Namespace, on_device_of
 from fastreg.core.powers import inverse_power
 from fastreg.core.seams import State, Step
 from fastreg.inputs.libraries import as_on_host
-from fastreg.results.fit import derived
+from fastreg.results.base.fit import derived
+from fastreg.results.base.new_rows import NewRows
+from fastreg.results.base.prediction import over_rows
 from fastreg.results.linear import LinearFit
-from fastreg.results.new_rows import NewRows
-from fastreg.results.prediction import over_rows
 
 
 @dataclass(frozen=True)

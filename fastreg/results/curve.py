@@ -14,17 +14,17 @@ from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
 from fastreg.core.triangle import unpack_lower
-from fastreg.inputs import series
 from fastreg.inputs.curves.model import Form
 from fastreg.inputs.curves.predictors import as_matrix
-from fastreg.results import tails
-from fastreg.results.fit import derived
-from fastreg.results.likelihood import GaussianFit
-from fastreg.results.new_rows import NewRows
-from fastreg.results.prediction import over_rows
-from fastreg.results.summary import Lines, Summary, summarise
-from fastreg.results.transformed import differentiable
-from fastreg.results.wald import IteratedFit
+from fastreg.inputs.frames import series
+from fastreg.results.base.fit import derived
+from fastreg.results.base.likelihood import GaussianFit
+from fastreg.results.base.new_rows import NewRows
+from fastreg.results.base.prediction import over_rows
+from fastreg.results.base.traced import differentiable
+from fastreg.results.base.wald import IteratedFit
+from fastreg.results.inference import tails
+from fastreg.results.reports.summary import Lines, Summary, summarise
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,19 @@ from fastreg.core.checks import check_choice
 from fastreg.core.families import Family
 from fastreg.core.seams import State, Step
 from fastreg.core.status import Status
-from fastreg.inputs import binary, series
+from fastreg.inputs import binary
+from fastreg.inputs.frames import series
 from fastreg.inputs.libraries import as_on_host
-from fastreg.results import tails
-from fastreg.results.fit import derived
-from fastreg.results.likelihood import Criteria
-from fastreg.results.new_rows import NewRows, column_beside, numbers_like
-from fastreg.results.outcomes import FTest
-from fastreg.results.prediction import over_rows
-from fastreg.results.summary import Lines, Summary, summarise
-from fastreg.results.text import number
-from fastreg.results.transformed import differentiable, on_host
-from fastreg.results.wald import IteratedFit
+from fastreg.results.base.fit import derived
+from fastreg.results.base.likelihood import Criteria
+from fastreg.results.base.new_rows import NewRows, column_beside, numbers_like
+from fastreg.results.base.prediction import over_rows
+from fastreg.results.base.traced import differentiable, on_host
+from fastreg.results.base.wald import IteratedFit
+from fastreg.results.inference import tails
+from fastreg.results.inference.outcomes import FTest
+from fastreg.results.reports.summary import Lines, Summary, summarise
+from fastreg.results.reports.text import number
 
 Scale: TypeAlias = Literal["response", "link"]
 

@@ -12,8 +12,8 @@ from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Plan, Rows, Stage, State, Step
 from fastreg.engines.by_row import run_by_row
 from fastreg.inputs.libraries import library_of
-from fastreg.results.by_row import ROW, RowFit
-from fastreg.results.fit import derived
+from fastreg.results.base.by_row import ROW, RowFit
+from fastreg.results.base.fit import derived
 
 _COLUMNS = (
     *("fitted", "resid", "leverage", "standardized", "studentized"),

@@ -11,12 +11,12 @@ from fastreg.core.arrays import (
 )
 from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import robust_model_wald
-from fastreg.results import tails
-from fastreg.results.fit import derived
-from fastreg.results.likelihood import GaussianFit
-from fastreg.results.summary import Lines, Summary, summarise
-from fastreg.results.text import number
-from fastreg.results.transformed import differentiable, on_host
+from fastreg.results.base.fit import derived
+from fastreg.results.base.likelihood import GaussianFit
+from fastreg.results.base.traced import differentiable, on_host
+from fastreg.results.inference import tails
+from fastreg.results.reports.summary import Lines, Summary, summarise
+from fastreg.results.reports.text import number
 
 
 class LinearFit(GaussianFit):

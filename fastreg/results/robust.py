@@ -9,11 +9,11 @@ import numpy as np
 from fastreg.core.arrays import Array, Namespace, indicator, is_known_to_hold, nonzero, on_device_of
 from fastreg.core.losses import Loss
 from fastreg.core.seams import State, Step
-from fastreg.results.new_rows import NewRows, column_beside, numbers_like
-from fastreg.results.prediction import over_rows
-from fastreg.results.summary import Lines, Summary, summarise
-from fastreg.results.text import number
-from fastreg.results.wald import IteratedFit
+from fastreg.results.base.new_rows import NewRows, column_beside, numbers_like
+from fastreg.results.base.prediction import over_rows
+from fastreg.results.base.wald import IteratedFit
+from fastreg.results.reports.summary import Lines, Summary, summarise
+from fastreg.results.reports.text import number
 
 
 class RobustFit(IteratedFit):

@@ -11,16 +11,16 @@ import numpy as np
 
 from fastreg.core.arrays import Array, host_float64, is_traced, to_host
 from fastreg.core.status import Status
-from fastreg.inputs.cubes import Cube
+from fastreg.inputs.cubes.call import Cube
 from fastreg.inputs.libraries import as_on_host
-from fastreg.results import tails
-from fastreg.results.adjust import adjust_pvalues
-from fastreg.results.description import Description
-from fastreg.results.fit import count_statuses, derived
-from fastreg.results.frames import choose_library, make_frame, make_series
-from fastreg.results.significance import Significance
-from fastreg.results.text import count_in_words
-from fastreg.results.transformed import differentiable
+from fastreg.results.base.description import Description
+from fastreg.results.base.fit import count_statuses, derived
+from fastreg.results.base.significance import Significance
+from fastreg.results.base.traced import differentiable
+from fastreg.results.inference import tails
+from fastreg.results.inference.adjust import adjust_pvalues
+from fastreg.results.reports.frames import choose_library, make_frame, make_series
+from fastreg.results.reports.text import count_in_words
 
 _SOURCES = {"candidates": "candidate", "Y": "response"}
 """The field that holds positions in each argument."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastreg.core.arrays import Array, join
-from fastreg.results.fit import derived
+from fastreg.results.base.fit import derived
 from fastreg.results.linear import LinearFit
 
 

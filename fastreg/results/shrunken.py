@@ -9,12 +9,12 @@ import numpy as np
 
 from fastreg.core.arrays import Array, to_host
 from fastreg.core.checks import check_choice
-from fastreg.results.fit import derived
-from fastreg.results.linear_tables import fit_table
-from fastreg.results.predictor import LinearPredictor
-from fastreg.results.summary import Summary, lay_out, overview
-from fastreg.results.tables import Words, tidy
-from fastreg.results.text import number, table
+from fastreg.results.base.fit import derived
+from fastreg.results.base.predictor import LinearPredictor
+from fastreg.results.reports.coefficients import fit_table
+from fastreg.results.reports.summary import Summary, lay_out, overview
+from fastreg.results.reports.tables import Words, tidy
+from fastreg.results.reports.text import number, table
 
 
 class ShrunkenFit(LinearPredictor):

@@ -9,12 +9,12 @@ import numpy as np
 
 from fastreg.core.arrays import Array, host_float64, is_traced, to_host
 from fastreg.core.checks import check_choice
-from fastreg.results import tails
-from fastreg.results.by_row import ROW, RowFit
-from fastreg.results.fit import Fit, count_statuses
-from fastreg.results.linear_tables import fit_table
-from fastreg.results.summary import Summary, lay_out, overview
-from fastreg.results.text import count_in_words, number
+from fastreg.results.base.by_row import ROW, RowFit
+from fastreg.results.base.fit import Fit, count_statuses
+from fastreg.results.inference import tails
+from fastreg.results.reports.coefficients import fit_table
+from fastreg.results.reports.summary import Summary, lay_out, overview
+from fastreg.results.reports.text import count_in_words, number
 
 
 class Method(NamedTuple):

@@ -12,8 +12,8 @@ from fastreg.core.arrays import Array, to_host
 from fastreg.core.seams import State
 from fastreg.engines.progress import Progress
 from fastreg.inputs.scan import ScanInput
-from fastreg.models.scan import is_sound_up_to, spare_rows
-from fastreg.results import tails
+from fastreg.models.scan.pairs import is_sound_up_to, spare_rows
+from fastreg.results.inference import tails
 
 _RARE = 3e-3  # a share of the pairs: redoing more would undo the gain from float32
 _WIDEST_SCREEN = 0.9  # a cosine: nearer to one, few vectors would be sound enough to screen

@@ -9,8 +9,8 @@ from fastreg.core.seams import Data, Rows, State
 from fastreg.core.status import has_estimates
 from fastreg.inputs.libraries import without_mask
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import ols_plan
-from fastreg.models.scan import Basis, span
+from fastreg.models.ols.plan import ols_plan
+from fastreg.models.scan.pairs import Basis, span
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fastreg.core.arrays import Array, Namespace, is_cpu
 from fastreg.core.seams import Data, State
 from fastreg.inputs.libraries import without_mask
 from fastreg.inputs.scan import ScanInput
-from fastreg.models.scan import (
+from fastreg.models.scan.pairs import (
     Basis,
     Projected,
     estimate,
@@ -22,7 +22,7 @@ from fastreg.models.scan import (
     project,
     project_finite,
 )
-from fastreg.models.scan_sums import pair_by_sums, sums_task
+from fastreg.models.scan.sums import pair_by_sums, sums_task
 
 _HOST_VALUES = 1 << 20  # in a temporary array
 _DEVICE_VALUES = 1 << 24  # there, each operation must be worth its launch

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from fastreg.api.scanning.scanner import Scanner
 from fastreg.core.arrays import Array
 from fastreg.core.seams import Data, State
-from fastreg.models.scan import estimate, pair_complete, project_finite
+from fastreg.models.scan.pairs import estimate, pair_complete, project_finite
 
 _VALUES = 1 << 22  # in the designs of one batch of hard pairs
 

@@ -16,7 +16,7 @@ from fastreg.core.arrays import Array, float_type
 from fastreg.core.status import Status, first_status
 from fastreg.engines import ordering
 from fastreg.models.observations import observe
-from fastreg.results.by_row import ROW
+from fastreg.results.base.by_row import ROW
 
 SETTING, AT = "setting", "at"
 """The names of a block's entries beside its columns."""

@@ -28,7 +28,7 @@ from fastreg.engines.gathered import similar_lengths
 from fastreg.engines.progress import Progress
 from fastreg.engines.threads import for_each, get_num_threads
 from fastreg.inputs.problem import Problem
-from fastreg.results.by_row import ROW
+from fastreg.results.base.by_row import ROW
 
 Fields = dict[str, Array]
 

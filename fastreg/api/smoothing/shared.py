@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fastreg.api.smoothing.dense import AT, Job, smooth_block
 from fastreg.api.smoothing.series import may_hold, nearest_to_zero
 from fastreg.core.arrays import Array, float_type, positive
-from fastreg.results.by_row import ROW
+from fastreg.results.base.by_row import ROW
 
 _MAX_POINTS = 2000  # beyond, the matrix costs more to apply than the fits themselves
 _RESPONSES_PER_ROW = 4  # making it costs as much as a response for each row

@@ -11,7 +11,7 @@ from fastreg.cli.fit.flags import FORMATS, add_flags
 from fastreg.cli.fit.models import Call
 from fastreg.cli.fit.sources import Source, find
 from fastreg.core.extras import require
-from fastreg.results.fit import count_statuses
+from fastreg.results.base.fit import count_statuses
 
 
 def add_to(commands: Any) -> None:

@@ -11,8 +11,8 @@ import fastreg
 from fastreg.cli.console import reason
 from fastreg.cli.fit.roles import usage_of
 from fastreg.core.checks import as_count
+from fastreg.inputs.frames.rowwise import learning_factor
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions
-from fastreg.inputs.rowwise import learning_factor
 
 
 class Obstacle(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fastreg.inputs.formulas import factor_variables, parse
+from fastreg.inputs.frames.formulas import factor_variables, parse
 
 _THE_REST = "\0"  # what a formula's dot stands for, until the header is read
 _NAME = r"\s*[^\W\d]\w*\s*"

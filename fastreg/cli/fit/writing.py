@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastreg.cli.console import aligned
-from fastreg.results.text import number
+from fastreg.results.reports.text import number
 
 _SCREEN_ROWS = 60
 _BATCH_ROWS = 2**16

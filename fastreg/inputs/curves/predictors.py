@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastreg.core.arrays import Array, namespace_of
-from fastreg.inputs import series
 from fastreg.inputs.curves.recording import UntraceableError
 from fastreg.inputs.curves.signature import Signature
+from fastreg.inputs.frames import series
 from fastreg.inputs.libraries import NUMPY, library_of, without_mask
 from fastreg.inputs.options import Options
 from fastreg.inputs.problem import Problem, prepare

@@ -15,8 +15,8 @@ from fastreg.core.triangle import pack
 from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
-from fastreg.models.ols import Solve
-from fastreg.models.ols_wide import Refine, Survey, WideSolve
+from fastreg.models.ols.plain import Solve
+from fastreg.models.ols.wide import Refine, Survey, WideSolve
 from fastreg.models.solved import Solved
 
 _TIGHT = 1e-2  # a remainder that is a smaller share of its whole has lost too many digits

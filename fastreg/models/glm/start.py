@@ -11,7 +11,7 @@ from fastreg.core.least_squares import variance_inflation
 from fastreg.core.seams import Data, Products, State, Step, Wrapper
 from fastreg.models.glm.model import GeneralisedModel
 from fastreg.models.iteration import begin
-from fastreg.models.ols import Solve
+from fastreg.models.ols.plain import Solve
 from fastreg.models.rebased import no_basis
 
 

@@ -13,7 +13,7 @@ from fastreg.core.status import has_estimates
 from fastreg.core.triangle import unpack_lower
 from fastreg.core.wide import widen
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols_derivative import StandardErrors
+from fastreg.models.ols.derivative import StandardErrors
 from fastreg.models.robust.residuals import Position, Residuals, residual_norm, scale_of
 from fastreg.models.stand_ins import factor_stand_in, finite_or_zero, live_rows
 

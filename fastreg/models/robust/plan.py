@@ -15,8 +15,8 @@ from fastreg.core.wide import WideNamespace, rounded, to_pairs, widen
 from fastreg.models.altered import withdrawn
 from fastreg.models.iteration import begin, endings
 from fastreg.models.linear import LinearModel
-from fastreg.models.ols import Solve
-from fastreg.models.ols_wide import Refine, Survey, WideSolve
+from fastreg.models.ols.plain import Solve
+from fastreg.models.ols.wide import Refine, Survey, WideSolve
 from fastreg.models.robust.derivative import robust_derivative
 from fastreg.models.robust.residuals import Position
 from fastreg.models.robust.reweighting import WIDE, Rank, Reweight, resting

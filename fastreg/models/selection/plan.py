@@ -15,7 +15,8 @@ from fastreg.core.status import Status, has_estimates
 from fastreg.core.triangle import pack, unpack_lower, unpack_symmetric
 from fastreg.models.altered import Masked, withdrawn, wrapped
 from fastreg.models.moments import FromRows, Solver, wide_stage
-from fastreg.models.ols import Solve, ols_plan
+from fastreg.models.ols.plain import Solve
+from fastreg.models.ols.plan import ols_plan
 from fastreg.models.selection.search import Search
 
 _COUNTS = ("nobs", "log_weight")

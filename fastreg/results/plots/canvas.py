@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.core.extras import require
-from fastreg.inputs import series
+from fastreg.inputs.frames import series
+from fastreg.inputs.frames.tables import Table
 from fastreg.inputs.keys import as_keys
 from fastreg.inputs.labels import Labels
-from fastreg.inputs.tables import Table
-from fastreg.results.fit import Fit
+from fastreg.results.base.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.core.arrays import to_host
 from fastreg.core.checks import check_choice
 from fastreg.inputs.labels import Labels
-from fastreg.results.fit import Fit
+from fastreg.results.base.fit import Fit
 from fastreg.results.plots import canvas
 
 if TYPE_CHECKING:

@@ -8,12 +8,13 @@ import numpy as np
 
 from fastreg.core.arrays import to_host
 from fastreg.core.checks import as_level
-from fastreg.inputs import binary, series
+from fastreg.inputs import binary
+from fastreg.inputs.frames import series
+from fastreg.inputs.frames.tables import Table
 from fastreg.inputs.libraries import host_numbers, is_on_host
-from fastreg.inputs.tables import Table
-from fastreg.results.frames import make_frame
-from fastreg.results.new_rows import NewRows
+from fastreg.results.base.new_rows import NewRows
 from fastreg.results.plots import canvas
+from fastreg.results.reports.frames import make_frame
 from fastreg.results.smooth import SmoothFit
 
 if TYPE_CHECKING:

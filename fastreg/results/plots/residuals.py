@@ -9,9 +9,9 @@ import numpy as np
 
 from fastreg.core.arrays import to_host
 from fastreg.inputs.libraries import host_numbers
-from fastreg.results.by_row import RowFit
+from fastreg.results.base.by_row import RowFit
+from fastreg.results.base.new_rows import column_beside
 from fastreg.results.influence import Influence
-from fastreg.results.new_rows import column_beside
 from fastreg.results.plots import canvas
 
 if TYPE_CHECKING:

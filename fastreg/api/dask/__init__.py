@@ -1,0 +1,1 @@
+"""Run any model on Dask's arrays and data frames."""

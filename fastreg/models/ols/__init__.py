@@ -1,0 +1,1 @@
+"""Ordinary and weighted least squares, on whose steps most other models build."""

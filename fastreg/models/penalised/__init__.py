@@ -1,0 +1,1 @@
+"""Ridge, lasso, elastic net, PCR and PLS: solvers on the moments of each fit."""

@@ -1,0 +1,1 @@
+"""Every candidate against every response, with the covariates projected out once."""

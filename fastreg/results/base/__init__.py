@@ -1,0 +1,1 @@
+"""What results of all kinds are built from."""

@@ -1,0 +1,1 @@
+"""Results beside xarray and Dask."""

@@ -1,0 +1,1 @@
+"""P-values, quantiles and tests, on the host."""
