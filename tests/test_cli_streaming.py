@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ smf = pytest.importorskip("statsmodels.formula.api")
 
 ROWS = 600
 STREAMED = "--memory=20K"
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(fr.__file__).parents[1])}
 
 
 @pytest.fixture
@@ -351,6 +353,17 @@ def test_a_pipe_streams_unless_it_must_be_read_twice(fit, frame, last_key):
     assert result.nobs.sum() == ROWS if last_key == 7 else "save it as a file" in result
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no such signals")
+def test_ctrl_c_ends_the_wait_for_a_pipe(frame):
+    code = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); import fastreg.__main__"
+    command = [sys.executable, "-c", code, "fit", "-", "y ~ x"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=ENVIRONMENT) as process:
+        process.stdin.write(b"x,y\n" + b"1.25,2.5\n" * 2**20)
+        process.stdin.flush()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT
+
+
 def test_the_progress_bar_fills(fit, frame):
     save(frame, "data.csv")
     assert f"[{'#' * 30}]" in fit("data.csv", "y ~ x", "--progress", STREAMED).attrs["said"]
@@ -361,9 +374,8 @@ def test_a_sum_of_numbers_imports_no_formulaic_pandas_or_scipy(frame, formula, i
     save(frame, "data.csv")
     code = "from fastreg.cli.main import *; assert not main(); print(*sys.modules, file=sys.stderr)"
     arguments = ["fit", "data.csv", formula, "--by=site", "--format=csv", STREAMED]
-    environment = os.environ | {"PYTHONPATH": str(Path(fr.__file__).parents[1])}
     command = [sys.executable, "-c", code, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=ENVIRONMENT)
     assert {"formulaic", "pandas", "scipy"}.isdisjoint(done.stderr.split()) != imported
     slope = smf.ols(formula, frame[frame.site == 2]).fit().params["x"]
     assert float(done.stdout.splitlines()[2].split(",")[2]) == pytest.approx(slope)

@@ -1,8 +1,10 @@
 """The run of `fastreg fit`."""
 
 import argparse
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from fastreg.cli.console import note, printable, reason
@@ -33,7 +35,9 @@ def run(options: argparse.Namespace) -> None:
     call = Call(options)
     if options.owns_process and "pandas" not in sys.modules:
         _keep_arrow_from_pandas()
-    fit = fit_files(sources, call, options)
+    has_pipe = any(source.size is None for source in sources)
+    with _killed_by_ctrl_c() if has_pipe and options.owns_process else nullcontext():
+        fit = fit_files(sources, call, options)
     has_summary = not fit.shape and hasattr(fit, "summary")
     wants_summary = has_summary and not options.table and (options.output or not form)
     if form or not wants_summary:
@@ -49,6 +53,17 @@ def run(options: argparse.Namespace) -> None:
         print(*map(printable, fit.summary().split("\n")), sep="\n")
     elif not fit.ok.all():
         note(f"status: {count_statuses(fit)}")
+
+
+@contextmanager
+def _killed_by_ctrl_c() -> Iterator[None]:
+    """No exception can end Arrow's wait for a pipe, and there is no output to tidy yet."""
+    handler = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if callable(handler) else handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _keep_arrow_from_pandas() -> None:

@@ -3,7 +3,7 @@
 import argparse
 import codecs
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib import import_module
@@ -44,15 +44,19 @@ class Reader:
         self._marks: dict[str | None, str | None] = {}  # decimal, by delimiter
 
     def parts(self, size: float) -> Iterator[Part]:
-        """All the rows, about `size` bytes of cells at a time."""
+        """All the rows, about `size` bytes of cells at a time. The next are read meanwhile."""
         self.remarks = Remarks()
         wanted = Wanted(list(self.usage.roles), rest=self.usage.has_dot)
         with (
             closing(read_blocks(self.sources, wanted, self._options)) as blocks,
-            closing(_ahead(gather(blocks, size), self.sources)) as sheets,
+            ThreadPoolExecutor(1) as reading,
             ThreadPoolExecutor(get_num_threads()) as typing,
         ):
-            for sheet in sheets:
+            sheets = gather(blocks, size)
+            coming = reading.submit(next, sheets, None)
+            import_module("fastreg.engines.cpu.sweep")  # needed later, and this thread is idle now
+            while sheet := coming.result():
+                coming = reading.submit(next, sheets, None)
                 part = Part(self._typed(sheet, typing), sum(block.size for block in sheet.blocks))
                 del sheet
                 yield part
@@ -115,20 +119,6 @@ class Reader:
         known = self._options.decimal or self._marks.get(sheet.delimiter)
         self._marks[sheet.delimiter] = known or decimal_mark(sheet, numeric)
         return self._marks[sheet.delimiter]
-
-
-def _ahead(sheets: Iterator[Sheet], sources: Sequence[Source]) -> Generator[Sheet, None, None]:
-    """A thread reads the next sheet meanwhile."""
-    if any(source.size is None for source in sources):  # Ctrl-C cannot end its wait for a pipe
-        yield from sheets
-        return
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, sheets, None)
-        import_module("fastreg.engines.cpu.sweep")  # needed later, and there is time now
-        while sheet := coming.result():
-            coming = thread.submit(next, sheets, None)
-            yield sheet
-            del sheet
 
 
 def _check_flags(sources: Sequence[Source], options: argparse.Namespace) -> None:
