@@ -187,6 +187,7 @@ def test_a_fault_is_named_by_its_file_and_line(fit, seed):
     [
         ("x,y\n1,2\n", "x;y\n1;2\nlow;3\n", "'low' in column 'x', line 3 of b.csv"),
         ("x,y\nlow,2\n", "x;y\n\n1;2\n", "line 3 of b.csv, is a number, but each cell before it"),
+        ("x,y\n45292,2\n", "x;y\n2024-01-01;2\n", "a spreadsheet's counts of days"),
         ("x,y\n1,2\n", "x,z\n1,2\n", "b.csv has no column 'y'"),
         ("x,y\n1,2\n", "x,y,z\n1,2,3\n", "only one of a.csv and b.csv has a column 'z'"),
         ("x,y\n1,2\n", 'x,y\n1,2\n1,"2\n' + "1,2\n" * 2000, "line 3 of b.csv on; is a quote"),
@@ -194,7 +195,7 @@ def test_a_fault_is_named_by_its_file_and_line(fit, seed):
         ("x,y\na,2\n", "x,y\n" + "b,2\n" * 2000 + "Total,4000\n", "line 2002 of b.csv holds"),
         ("x;y\n1,5;2\n", "x;y\n" + "1;2\n" * 2000 + "1.5;2\n", "line 2002 of b.csv, is not"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_files_that_disagree(fit, first, second, message):
     Path("a.csv").write_text(first)
@@ -247,6 +248,13 @@ def test_dates_that_one_file_holds_as_numbers(fit, frame, other, fix, files):
     save(frame.assign(site=DAYS[0]), "a.csv")
     save(frame.assign(site=other), "b.csv")
     assert fix in fit(files, "y ~ x", "--by=site", STREAMED)
+
+
+@pytest.mark.parametrize("keys", [("01/02/2024", "1/2/2024"), ("007", "7"), ("1,250", "1.250")])
+def test_keys_that_a_spreadsheet_may_have_respelled_get_a_note(fit, frame, keys):
+    save(frame.assign(site=keys[0]), "a.csv")
+    save(frame.assign(site=keys[1]), "b.csv")
+    assert "kept apart" in fit("b.csv a.csv", "y ~ x", "--by=site", STREAMED).attrs["said"]
 
 
 def test_fractional_levels_in_files_with_different_marks(assert_streams, frame):

@@ -219,6 +219,8 @@ class Column:
         except pa.ArrowTypeError:
             problem = f"is {_in_words(own)}, but each cell before it is {_in_words(self.kind)}"
             fix = f"correct it, or {_IF_MISSING}{self._if_factor}"
+            if {_in_words(own), _in_words(self.kind)} == {"a date", "a number"}:
+                fix = "if the numbers are a spreadsheet's counts of days, save them as dates"
             raise _Stray(_first_valid(values), f"{problem}; {fix}") from None
 
     def _quote(self, sheet: Sheet, row: int) -> str:

@@ -65,10 +65,11 @@ class Labels:
         return values.take(pc.index_in(coded.dictionary, self._seen)).take(coded.indices)
 
     def lookalikes(self) -> list[str]:
-        """Any two that differ only in case, quotes, the decimal mark, or a final . or .0."""
+        """Any two that differ only in case, quotes, a final . or .0, or how their digits are set out."""
         bare = pc.utf8_lower(pc.utf8_normalize(self._seen, "NFKC"))
         bare = pc.replace_substring_regex(bare, r"""['"‘’“”]|([.\x00]+|\.0)$""", "")
-        bare = pc.replace_substring(bare, ",", ".")
+        bare = pc.replace_substring_regex(bare, r"(\d)(,|[-/]0?)", r"\1.")  # 1,5 and 1/02/2024
+        bare = pc.replace_substring_regex(bare, r"^0+(\d)", r"\1")
         counts = pc.value_counts(bare)
         shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         return self._seen.filter(pc.equal(bare, shared[0])).to_pylist()[:2] if shared else []
