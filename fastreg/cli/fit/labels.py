@@ -65,7 +65,7 @@ class Labels:
         return values.take(pc.index_in(coded.dictionary, self._seen)).take(coded.indices)
 
     def lookalikes(self) -> list[str]:
-        """Any two that differ only in case, quotes, a final . or .0, or how their digits are set out."""
+        """Any two that differ only in case, quotes, padding zeros or marks around digits."""
         bare = pc.utf8_lower(pc.utf8_normalize(self._seen, "NFKC"))
         bare = pc.replace_substring_regex(bare, r"""['"‘’“”]|([.\x00]+|\.0)$""", "")
         bare = pc.replace_substring_regex(bare, r"(\d)(,|[-/]0?)", r"\1.")  # 1,5 and 1/02/2024
