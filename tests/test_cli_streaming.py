@@ -218,6 +218,7 @@ def test_keys_that_two_programs_spell_differently(assert_streams, fit, frame):
 
 
 DAYS = ["2024-01-01", "2024-02-13"]
+TIMES = ["2024-01-01 09:30", "2024-01-01 10:00"]
 
 
 @pytest.mark.parametrize(
@@ -225,8 +226,9 @@ DAYS = ["2024-01-01", "2024-02-13"]
     [
         (DAYS, [f"{day}T00:00:00" for day in DAYS], "b.csv"),
         (DAYS, pd.to_datetime(DAYS), "b.parquet"),
+        (TIMES, pd.to_datetime(TIMES), "b.parquet"),
         ([1.0, 1.5], ["1", "1,5"], "b.csv"),
-        ([0.0, 0.1], np.float32([0, 0.1]), "b.parquet"),
+        ([2.1, 10.1], np.float32([2.1, 10.1]), "b.parquet"),
         ([0, 1], [False, True], "b.csv"),
         ([1, 2], [Decimal(1), Decimal(2)], "b.parquet"),
     ],

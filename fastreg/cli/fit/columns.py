@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from fastreg.cli.console import note
 from fastreg.cli.fit import dates, numbers
 from fastreg.cli.fit.labels import (
+    MEANINGS,
     TRUTH,
     Labels,
     as_coded,
@@ -49,6 +50,7 @@ class Column:
         self._missing = [*(("",) if role is Role.KEY else _MISSING), *na]
         self._is_plain = not (na or date_format)  # so far, only bare numbers
         self._is_stored_text = False  # by Parquet, whose key of '7' is no number
+        self._is_stored_value = False  # by Parquet, as a number, a date or a truth value
         self._form: str | None = None
         self._mark: str | None = None
         self._first_amount = ""  # among the levels of a predictor, with its place
@@ -105,11 +107,15 @@ class Column:
 
     def _label_values(self) -> pa.Array | None:
         """Numbers and truth values sort as such. None for labels that stay text."""
+        if self.role not in LABELS:
+            return None
+        if self._is_stored_text:
+            return self.labels.values(preferred=())
+        if self._is_stored_value:
+            return self.labels.values(preferred=MEANINGS)
         if self.role is Role.FACTOR:
             return self.labels.values(preferred=(as_whole, as_truth, as_fractions))
-        if self.role is Role.KEY:
-            return self.labels.values(() if self._is_stored_text else (as_whole, as_truth))
-        return None
+        return self.labels.values(preferred=(as_whole, as_truth))
 
     def _refuse_amounts(self, most: float) -> None:
         """A few doses, such as 10mg and 20mg, are levels; many different ones are measurements."""
@@ -129,6 +135,7 @@ class Column:
             self.role in LABELS or math.isnan(cells[0].as_py() or 0)  # perhaps an empty column
         ):
             cells = pc.if_else(pc.is_nan(cells), None, cells)
+        self._is_stored_value |= cells.null_count < len(cells)
         if self.role is Role.FACTOR and not pa.types.is_nested(cells.type):
             self.labels.add(pc.unique(cells).cast(pa.string()))
         return cells
@@ -205,14 +212,10 @@ class Column:
     def _widen(self, values: pa.ChunkedArray) -> None:
         own = pa.string() if pa.types.is_dictionary(values.type) else values.type
         kinds = {self.kind, own} - {pa.null()}
-        if (
-            len(kinds) > 1
-            and self.role in LABELS
-            and not all(map(pa.types.is_signed_integer, kinds))
-        ):
-            kinds = {pa.string()}  # in which a float32 of 0.1 is a float64's
-        elif len(kinds) > 1:
+        if len(kinds) > 1 and all(map(pa.types.is_temporal, kinds)):
             kinds = set(map(_as_instant, kinds))
+        elif len(kinds) > 1 and self.role in LABELS:
+            kinds = {pa.string()}  # in which a float32 of 0.1 is a float64's
         try:
             schemas = [pa.schema([("", kind)]) for kind in kinds]
             self.kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]

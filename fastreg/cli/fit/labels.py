@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fastreg.cli.fit import dates, numbers
 
 TRUTH = "^(?i:true|false)$"
+_NO_FRACTION = r"^0\d|^-?[1-9]\d*,\d{3}$"
 
 Meaning = Callable[[pa.Array], pa.Array | None]
 """What distinct labels stand for, or None unless all of them are of its kind."""
@@ -55,7 +56,7 @@ class Labels:
 
     def values(self, preferred: Collection[Meaning]) -> pa.Array | None:
         """Of each label, if their meaning is `preferred` or shows one value spelled two ways."""
-        for meaning in (as_whole, as_truth, as_fractions, _as_dates):
+        for meaning in MEANINGS:
             values = meaning(self._seen)
             if values is not None and (meaning in preferred or _count(values) < len(self)):
                 return values
@@ -97,10 +98,7 @@ def as_fractions(labels: pa.Array) -> pa.Array | None:
     """1,5 is 1.5; but 1.10 is not 1.1, 007 is a code, and 1,000 may be a thousand."""
     texts = pc.replace_substring(labels, ",", ".")
     values = numbers.cast(texts, pa.float64())
-    if (
-        values is None
-        or pc.any(pc.match_substring_regex(labels, r"^0\d|^-?[1-9]\d*,\d{3}$")).as_py()
-    ):
+    if values is None or pc.any(pc.match_substring_regex(labels, _NO_FRACTION)).as_py():
         return None
     return values if _count(values) == _count(_without_point_zero(texts)) else None
 
@@ -112,6 +110,9 @@ def _as_dates(labels: pa.Array) -> pa.Array | None:
         return values
     days = values.cast(pa.date32())
     return days if days.cast(values.type) == values else values
+
+
+MEANINGS = (as_whole, as_truth, as_fractions, _as_dates)
 
 
 def _without_point_zero(labels: pa.Array) -> pa.Array:

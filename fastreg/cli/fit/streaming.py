@@ -88,10 +88,10 @@ def _all_rows(
                 f"{_size(memory)} may be used; {obstacle.remedy}, fit fewer files at a time, "
                 "or raise --memory"
             )
-    return _whole(reader, held)
+    return _one_table(reader, held)
 
 
-def _whole(reader: Reader, held: list[pa.Table]) -> pa.Table:
+def _one_table(reader: Reader, held: list[pa.Table]) -> pa.Table:
     table = reader.unite(held)
     reader.conclude()
     return table
@@ -119,7 +119,7 @@ def _streamed(
             if sum(map(len, held)) >= rows:
                 sums.add(reader.unite(held), 2 * rows)
         if sums.moments() is None:
-            return call.on_rows(_whole(reader, held))
+            return call.on_rows(_one_table(reader, held))
         if held:
             sums.add(reader.unite(held), 2 * rows)
         reader.conclude()
