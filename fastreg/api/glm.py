@@ -5,7 +5,7 @@ from typing import Any, Literal, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import with_levels
+from fastreg.api.levels import checked
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count, check_choice
 from fastreg.core.derivative import UNKNOWNS
@@ -19,7 +19,7 @@ from fastreg.inputs.options import (
     Options,
     parse_options,
 )
-from fastreg.inputs.problem import prepare, refuse_bad_values
+from fastreg.inputs.problem import prepare
 from fastreg.models.glm.model import GeneralisedModel
 from fastreg.models.glm.plan import glm_plan
 from fastreg.results.glm import GLMFit, GLMSettings
@@ -96,6 +96,5 @@ def _fit(X: Any, y: Any, family: Family, options: Options, max_iterations: Any) 
     model = GeneralisedModel(linear, family, offset is not None, limit)
     fields = run_by_fit(problem, glm_plan(model, problem.rows.widths["x"]))
     del fields[UNKNOWNS]
-    refuse_bad_values(problem, fields["status"])
-    fields = with_levels(problem, linear, fields)
+    fields = checked(problem, linear, fields)
     return GLMFit(fields, describe(problem, linear)._replace(model=settings))

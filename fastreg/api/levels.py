@@ -10,12 +10,13 @@ from fastreg.core.arrays import Array, beside, is_known_to_hold
 from fastreg.core.design import Design
 from fastreg.core.seams import Rows, State
 from fastreg.core.status import Status
-from fastreg.inputs.problem import Problem
+from fastreg.inputs.problem import Problem, refuse_bad_values
 from fastreg.models.linear import LinearModel
 
 
-def with_levels(problem: Problem, model: LinearModel, fields: State) -> dict[str, Array]:
-    """The fields of a model that predicts, and those of `unanchored` and `absent_levels`."""
+def checked(problem: Problem, model: LinearModel, fields: State) -> dict[str, Array]:
+    """Once bad values are refused: the fields, and those of `unanchored` and `absent_levels`."""
+    refuse_bad_values(problem, fields["status"])
     return {**fields, **unanchored(problem, model, fields), **absent_levels(problem, model, fields)}
 
 

@@ -5,11 +5,11 @@ from typing import Any, TypeVar, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import estimate
-from fastreg.api.levels import with_levels
+from fastreg.api.levels import checked
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count
 from fastreg.inputs.options import LinearOptions, parse_options
-from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
+from fastreg.inputs.problem import Problem, prepare
 from fastreg.inputs.terms import plain_terms
 from fastreg.results.linear import LinearFit, LineFit
 
@@ -95,7 +95,5 @@ def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: b
     model = linear_model(problem, degree)
     if problem.library.differentiates and problem.options.halflife is None:
         model = replace(model, carries_exact_rss=True)
-    fields = estimate(problem, model)
-    refuse_bad_values(problem, fields["status"])
-    fields = with_levels(problem, model, fields)
+    fields = checked(problem, model, estimate(problem, model))
     return result(fields, describe(problem, model, one_predictor=one_predictor))

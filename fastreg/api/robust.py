@@ -5,18 +5,13 @@ from typing import Any, Literal, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import with_levels
+from fastreg.api.levels import checked
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.checks import as_count, check_choice, is_real
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.losses import LOSSES, Loss
-from fastreg.inputs.options import (
-    COVARIANCE_OPTIONS,
-    WINDOW_OPTIONS,
-    LinearOptions,
-    parse_options,
-)
-from fastreg.inputs.problem import prepare, refuse_bad_values
+from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions, parse_options
+from fastreg.inputs.problem import prepare
 from fastreg.models.robust.plan import robust_plan
 from fastreg.results.robust import RobustFit
 
@@ -49,8 +44,7 @@ def robust(
     model = linear_model(problem)
     fields = run_by_fit(problem, robust_plan(model, problem.rows.widths["x"], chosen, limit))
     del fields[UNKNOWNS]
-    refuse_bad_values(problem, fields["status"])
-    fields = with_levels(problem, model, fields)
+    fields = checked(problem, model, fields)
     return RobustFit(fields, describe(problem, model)._replace(model=chosen))
 
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
-from fastreg.api.levels import with_levels
+from fastreg.api.levels import checked
 from fastreg.api.settings import describe, linear_model
 from fastreg.core.seams import Plan
 from fastreg.inputs.options import WINDOW_OPTIONS, LinearOptions, parse_options
-from fastreg.inputs.problem import Problem, prepare, refuse_bad_values
+from fastreg.inputs.problem import Problem, prepare
 from fastreg.models.transforms.boxcox import boxcox_plan
 from fastreg.models.transforms.prais import prais_plan
 from fastreg.results.boxcox import BoxCoxFit
@@ -72,7 +72,5 @@ def _as_bounds(bounds: Any) -> tuple[float, float]:
 
 
 def _fit(result: type[F], problem: Problem, plan: Plan) -> F:
-    model, fields = linear_model(problem), run_by_fit(problem, plan)
-    refuse_bad_values(problem, fields["status"])
-    fields = with_levels(problem, model, fields)
-    return result(fields, describe(problem, model))
+    model = linear_model(problem)
+    return result(checked(problem, model, run_by_fit(problem, plan)), describe(problem, model))

@@ -7,12 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import (
-    array_namespace,
-    is_cupy_array,
-    is_jax_array,
-    is_torch_array,
-)
+from array_api_compat import array_namespace, is_cupy_array, is_jax_array, is_torch_array
 
 # No static type covers NumPy, CuPy, JAX, PyTorch, wide numbers and symbols at once.
 Array: TypeAlias = Any

@@ -5,6 +5,7 @@ the constant, and the (powers of the) predictors less an origin of its own. Only
 coefficients are in the user's *raw* basis. Without an intercept the origin must stay at zero.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastreg.core.arrays import Array, Namespace, join
@@ -49,3 +50,9 @@ class Design:
             for power in reversed(range(lowest, self.degree)):
                 terms[power] = terms[power] - terms[power + 1] * origin
         return join(xp, terms)
+
+
+def all_local(xp: Namespace, fields: Mapping[str, Array]) -> Array:
+    """A fit's coefficients in the local basis. Its field "local" holds only those that moved."""
+    moved = fields["local"]
+    return join(xp, [moved, fields["coef"][..., moved.shape[-1] :]])

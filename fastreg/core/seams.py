@@ -130,7 +130,7 @@ class Plan(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    """The run of rows that each fit uses, as host integers. Runs may overlap."""
+    """The run of rows that each fit uses, as host integers or those of JAX. Runs may overlap."""
 
     start: np.ndarray  # broadcasts against the batch
     length: np.ndarray

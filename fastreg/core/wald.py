@@ -2,14 +2,7 @@
 
 import math
 
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    count_true,
-    diagonal_sum,
-    nonzero,
-    squared_norm,
-)
+from fastreg.core.arrays import Array, Namespace, count_true, diagonal_sum, nonzero, squared_norm
 from fastreg.core.cholesky import inverse_cholesky, kept_columns
 
 

@@ -9,7 +9,7 @@ from fastreg.core.cholesky import kept_columns
 from fastreg.core.design import Design
 from fastreg.core.least_squares import Solution, raw_spread, residual_df
 from fastreg.core.precision import Precision
-from fastreg.core.seams import Data, Products, State
+from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import Status, first_status
 from fastreg.core.triangle import pack
 from fastreg.core.wide import rounded
@@ -37,11 +37,6 @@ class LinearModel:
     def observe(self, xp: Namespace, data: Data, *, response_gaps: bool = True) -> Observations:
         return observe(xp, data, omit_missing=self.omit_missing, response_gaps=response_gaps)
 
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        """For `Step.anchor`: x and y in the first row that the fit uses."""
-        seen = self.observe(xp, data)
-        return seen.values(xp), seen.used
-
     def gram(
         self, xp: Namespace, seen: Observations, origin: Array, scale: Array | None = None
     ) -> Products:
@@ -64,6 +59,17 @@ class LinearModel:
         if self.weight_type != "precision":
             return {"nobs": total_weight}
         return {"nobs": sums["nobs"][..., 0], "log_weight": sums["log_weight"][..., 0]}
+
+
+@dataclass(frozen=True)
+class Anchored(Step):
+    """A step whose anchor is x and y in the first row that the fit uses."""
+
+    model: LinearModel
+
+    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
+        seen = self.model.observe(xp, data)
+        return seen.values(xp), seen.used
 
 
 class Estimate(NamedTuple):

@@ -10,7 +10,7 @@ from fastreg.core.moments import Moments
 from fastreg.core.precision import Precision
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import Wide, WideNamespace, power_of_two_near, reportable, rounded, widen
-from fastreg.models.linear import LinearModel
+from fastreg.models.linear import Anchored, LinearModel
 from fastreg.models.moments import Solver, wide_stage
 
 OWN, OTHER = "own.", "other."
@@ -49,14 +49,10 @@ def _plan(model: LinearModel, predictors: int, *stages: Stage) -> Plan:
 
 
 @dataclass(frozen=True)
-class _FromAnchor(Step):
+class _FromAnchor(Anchored):
     """One pass, from the first row. It sets "widen" if that was far out, or the units extreme."""
 
-    model: LinearModel
     bits: int  # of the arrays that hold a part: a kernel may work in more
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return self.model.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         xp, anchor, seen = WideNamespace(xp), state["anchor"], self.model.observe(xp, data)

@@ -9,7 +9,7 @@ from fastreg.core.least_squares import is_in_range
 from fastreg.core.moments import STORED_FIELDS, Moments
 from fastreg.core.seams import Data, Plan, Products, Stage, State, Step
 from fastreg.core.wide import WideNamespace, rounded, widen
-from fastreg.models.linear import LinearModel, has_constant
+from fastreg.models.linear import Anchored, LinearModel, has_constant
 from fastreg.models.ols.plain import Solve
 from fastreg.models.ols.wide import Survey, WideSolve
 
@@ -40,13 +40,10 @@ class FromRows(Solve):
 
 
 @dataclass(frozen=True)
-class FromWideRows(WideSolve):
+class FromWideRows(WideSolve, Anchored):
     """Solve on wide moments, in the units that a `Survey` has chosen."""
 
     solver: Solver = field(kw_only=True)
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return self.model.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array | Products]:
         plain = Solve(self.model).row(xp, data, state)

@@ -8,15 +8,7 @@ classical errors are the special case meat = I / df.
 import math
 from dataclasses import dataclass
 
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    indicator,
-    join,
-    nonnegative,
-    nonzero,
-    squared_norm,
-)
+from fastreg.core.arrays import Array, Namespace, indicator, join, nonnegative, squared_norm
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.recurrence import IN_ORDER, carried, last_used
 from fastreg.core.seams import Data, Products, State, Step
@@ -25,7 +17,7 @@ from fastreg.core.triangle import pack
 from fastreg.core.wide import WideNamespace, rounded
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
-from fastreg.models.solved import Solved
+from fastreg.models.solved import Solved, leverage_of, positive_share, residual_unit
 
 
 def sandwich_steps(model: LinearModel, *, wide: bool) -> tuple[Step, ...]:
@@ -52,17 +44,14 @@ class Sandwich(Step):
         solved = Solved.recall(xp, state, wide=self.wide)
         columns, y, residual = solved.rows(xp, model, seen)
         basis = columns @ solved.factor.mT
-        unit = 1.0 / nonzero(xp, solved.residual_norm)[..., None, None]
+        unit = residual_unit(xp, solved)
         residual = rounded(residual) * unit
         terms: dict[str, Array | Products] = {}
 
         if model.cov_type in ("HC2", "HC3"):
-            leverage = squared_norm(xp, basis)[..., None]
-            if model.weight_type == "precision":
-                leverage = leverage * seen.weight
-            room = rounded(-leverage + 1.0)
+            room = rounded(-leverage_of(xp, model, seen, basis) + 1.0)
             if self.wide:  # a row that is fitted exactly says nothing about its variance
-                room = xp.where(room > model.precision.gram_noise, room, math.nan)
+                room = positive_share(xp, model.precision, room)
             else:
                 terms["tight"] = indicator(xp, room < 1 / model.precision.max_amplification, room)
             residual = residual / (room if model.cov_type == "HC3" else xp.sqrt(room))

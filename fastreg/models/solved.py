@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace
+from fastreg.core.arrays import Array, Namespace, nonzero, squared_norm
 from fastreg.core.least_squares import moment_noise, residual_floor
+from fastreg.core.precision import Precision
 from fastreg.core.seams import State
 from fastreg.core.triangle import pack, unpack_lower
-from fastreg.core.wide import from_pairs, to_pairs
+from fastreg.core.wide import from_pairs, rounded, to_pairs
 from fastreg.models.linear import LinearModel
 from fastreg.models.observations import Observations
 
@@ -49,3 +51,23 @@ class Solved(NamedTuple):
         local = seen.measured(xp, self.origin, self.scale)
         columns = model.design.columns(xp, local.x, seen.one(xp))
         return columns, local.y, local.y - columns @ self.local[..., None]
+
+
+def residual_unit(xp: Namespace, solved: Solved) -> Array:
+    """(..., 1, 1): residuals times this have squares that sum to one."""
+    return 1.0 / nonzero(xp, solved.residual_norm)[..., None, None]
+
+
+def as_one_row(model: LinearModel, rows: Observations, squares: Array) -> Array:
+    """Precision weights scale a row's squares. Frequency weights only repeat the row."""
+    return rows.weighted(squares) if model.weight_type == "precision" else squares
+
+
+def leverage_of(xp: Namespace, model: LinearModel, rows: Observations, basis: Array) -> Array:
+    return as_one_row(model, rows, squared_norm(xp, basis)[..., None])
+
+
+def positive_share(xp: Namespace, precision: Precision, share: Array) -> Array:
+    """`1 - leverage`, rounded, or NaN if it cannot be told from zero."""
+    share = rounded(share)
+    return xp.where(share > precision.gram_noise, share, math.nan)

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastreg.core.arrays import (
-    Array,
-    host_float64,
-    positive,
-)
+from fastreg.core.arrays import Array, host_float64, positive
 from fastreg.core.triangle import unpack_symmetric
 from fastreg.core.wald import robust_model_wald
 from fastreg.results.base.fit import derived

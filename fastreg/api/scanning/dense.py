@@ -3,7 +3,7 @@
 from array_api_compat import is_jax_namespace
 
 from fastreg.api.scanning.scanner import Scanner
-from fastreg.api.scanning.tiles import Tiles, response_blocks, takes_responses_singly
+from fastreg.api.scanning.tiles import response_blocks, tile_fitter
 from fastreg.core.arrays import Array, Namespace
 from fastreg.core.seams import State
 from fastreg.engines.progress import Progress
@@ -34,13 +34,10 @@ def _fit(scanner: Scanner, given: ScanInput, bar: Progress) -> State:
         return fields
 
     table = _Table(xp, (candidates.shape[0], responses.shape[0]))
-    singly = takes_responses_singly(scanner, given)
     for columns, candidate_blocks in response_blocks(scanner, given):
-        tiles, y = Tiles.around(scanner, given.shared, responses[columns, :])
+        fit = tile_fitter(scanner, given, columns)
         for rows in candidate_blocks:
-            x = candidates[rows, :]
-            tile = tiles.fit_response(x, y) if singly else tiles.fit(tiles.prepare(x), y)
-            table.put(rows, columns, tile)
+            table.put(rows, columns, fit(candidates[rows, :]))
             bar.advance((rows.stop - rows.start) * (columns.stop - columns.start))
     return table.fields()
 

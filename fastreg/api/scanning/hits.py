@@ -7,7 +7,13 @@ import numpy as np
 from array_api_compat import is_jax_namespace
 
 from fastreg.api.scanning.scanner import Scanner
-from fastreg.api.scanning.tiles import Tiles, Vectors, response_blocks, takes_responses_singly
+from fastreg.api.scanning.tiles import (
+    Tiles,
+    Vectors,
+    response_blocks,
+    takes_responses_singly,
+    tile_fitter,
+)
 from fastreg.core.arrays import Array, to_host
 from fastreg.core.seams import State
 from fastreg.engines.progress import Progress
@@ -56,34 +62,20 @@ class Hits:
 
 def find_hits(scanner: Scanner, given: ScanInput, max_pvalue: float, bar: Progress) -> Hits:
     hits = Hits(max_pvalue)
-    scan_block = _scan_compiled if is_jax_namespace(scanner.xp) else _scan_screened
-    if takes_responses_singly(scanner, given):
-        scan_block = _scan_response
+    is_whole = is_jax_namespace(scanner.xp) or takes_responses_singly(scanner, given)
+    scan_block = _scan_whole if is_whole else _scan_screened
     for columns, candidate_blocks in response_blocks(scanner, given):
         for rows in scan_block(scanner, given, columns, candidate_blocks, hits):
             bar.advance((rows.stop - rows.start) * (columns.stop - columns.start))
     return hits
 
 
-def _scan_compiled(
+def _scan_whole(
     scanner: Scanner, given: ScanInput, columns: slice, blocks: list[slice], hits: Hits
 ) -> Iterator[slice]:
-    from fastreg.api.scanning.traced import fit_all
-
-    responses = given.responses[columns]
+    fit = tile_fitter(scanner, given, columns)
     for rows in blocks:
-        tile = fit_all(scanner, given.shared, given.candidates[rows], responses)
-        hits.add(np.r_[rows][:, None], np.r_[columns], tile)
-        yield rows
-
-
-def _scan_response(
-    scanner: Scanner, given: ScanInput, columns: slice, blocks: list[slice], hits: Hits
-) -> Iterator[slice]:
-    tiles, y = Tiles.around(scanner, given.shared, given.responses[columns, :])
-    for rows in blocks:
-        tile = tiles.fit_response(given.candidates[rows, :], y)
-        hits.add(np.r_[rows][:, None], np.r_[columns], tile)
+        hits.add(np.r_[rows][:, None], np.r_[columns], fit(given.candidates[rows, :]))
         yield rows
 
 

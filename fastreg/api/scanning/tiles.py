@@ -1,10 +1,11 @@
 """Scan mutable arrays a tile of pairs at a time, so that no whole copy is made."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from array_api_compat import is_jax_namespace
 
 from fastreg import engines
 from fastreg.api.scanning.scanner import Scanner
@@ -159,6 +160,19 @@ class Tiles:
         ]
         for name in parts[0] if parts else ():
             fields[name][unsound] = xp.concat([part[name] for part in parts])
+
+
+def tile_fitter(scanner: Scanner, given: ScanInput, columns: slice) -> Callable[[Array], State]:
+    """A function from some candidates to the fields of their pairs with these responses."""
+    responses = given.responses[columns, :]
+    if is_jax_namespace(scanner.xp):
+        from fastreg.api.scanning.traced import fit_all
+
+        return lambda x: fit_all(scanner, given.shared, x, responses)
+    tiles, y = Tiles.around(scanner, given.shared, responses)
+    if takes_responses_singly(scanner, given):
+        return lambda x: tiles.fit_response(x, y)
+    return lambda x: tiles.fit(tiles.prepare(x), y)
 
 
 def _writable(xp: Namespace, fields: State) -> dict[str, Array]:

@@ -3,14 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    count_true,
-    matvec,
-    positive,
-    squared_norm,
-)
+from fastreg.core.arrays import Array, Namespace, count_true, matvec, positive, squared_norm
 from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.precision import Precision
 from fastreg.core.wide import rounded
@@ -23,16 +16,15 @@ class Explained(NamedTuple):
 
 
 def explain(
-    xp: Namespace, precision: Precision, gram: Array, products: Array, overlap: Array | None = None
+    xp: Namespace, precision: Precision, gram: Array, products: Array, overlap: Array
 ) -> Explained:
     """Regress on columns with this Gram matrix, given their `products` with the response.
 
-    With `overlap`, their products with an orthonormal basis, they come after that basis. The
-    response must then be orthogonal to it, as residuals are.
+    They come after an orthonormal basis, with which they have the products `overlap`. The response
+    must be orthogonal to that, as residuals are.
     """
     squares = xp.linalg.diagonal(rounded(gram))
-    if overlap is not None:
-        gram = gram - overlap @ overlap.mT
+    gram = gram - overlap @ overlap.mT
     factor = inverse_cholesky(xp, gram, xp.sqrt(squares * precision.gram_noise))
     rank = count_true(xp, kept_columns(xp, factor), squares)
     inflation = xp.sum(squared_norm(xp, rounded(factor).mT) * squares, axis=-1)

@@ -16,9 +16,6 @@ from fastreg.models.diagnostics.serial import Serial
 from fastreg.models.diagnostics.solution import (
     Examine,
     Seen,
-    leverage_of,
-    positive_share,
-    residual_unit,
     solve_then,
     tight_rows,
     user_scale,
@@ -27,7 +24,7 @@ from fastreg.models.diagnostics.solution import (
 )
 from fastreg.models.linear import LinearModel, column_scale
 from fastreg.models.observations import Observations
-from fastreg.models.solved import Solved
+from fastreg.models.solved import Solved, leverage_of, positive_share, residual_unit
 
 _RESULTS = (
     *("status", "coef", "nobs", "df_resid", "press", "vif", "gram", "inverse_gram"),
@@ -52,7 +49,7 @@ class Checks(Examine):
         model, xp = self.model, WideNamespace(xp)
         rows, solved, seen = self.look(xp, data, state)
         error = seen.residual * residual_unit(xp, solved)
-        room = -leverage_of(xp, model, rows, seen) + 1.0
+        room = -leverage_of(xp, model, rows, seen.basis) + 1.0
         left_out = rounded(error) / positive_share(xp, model.precision, room)
 
         powers = self._powers_of_fitted(xp, rows, solved, seen, state)

@@ -18,17 +18,13 @@ from fastreg.core.wide import WideNamespace, from_pieces, rounded, to_pieces, wi
 from fastreg.models.diagnostics.solution import (
     Examine,
     Seen,
-    as_one_row,
-    leverage_of,
-    positive_share,
-    residual_unit,
     solve_then,
     tight_rows,
     user_scale,
     widen_where,
 )
 from fastreg.models.linear import LinearModel
-from fastreg.models.solved import Solved
+from fastreg.models.solved import Solved, as_one_row, leverage_of, positive_share, residual_unit
 
 _PER_FIT = ("status", "coef", "nobs", "df_resid", "directions", "level", "constant", "loadings")
 _CARRIED = tuple(f"fit.{name}" for name in ("origin", "scale", "hard", "factor", "local", "unit"))
@@ -56,7 +52,9 @@ class Prepare(Examine):
         terms: dict[str, Array | Products] = {"rss": rows.weighted(seen.residual) * seen.residual}
         if not self.wide:
             error = seen.residual * residual_unit(xp, solved)
-            taken = leverage_of(xp, model, rows, seen) + as_one_row(model, rows, error * error)
+            taken = leverage_of(xp, model, rows, seen.basis) + as_one_row(
+                model, rows, error * error
+            )
             terms["tight"] = tight_rows(xp, 1.0 - taken)
         return terms
 
@@ -106,7 +104,7 @@ class Measure(Step):
         solved, unit = self._recall(xp, state)
         rows = model.observe(xp, data)
         seen = Seen.by(xp, model, solved, rows)
-        leverage, error = leverage_of(xp, model, rows, seen), seen.residual * unit
+        leverage, error = leverage_of(xp, model, rows, seen.basis), seen.residual * unit
         room = -leverage + 1.0
         left = rounded(room - as_one_row(model, rows, error * error))  # (1 - h) RSS₋ / RSS
         room, unit, error = positive_share(xp, model.precision, room), rounded(unit), rounded(error)

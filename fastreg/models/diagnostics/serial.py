@@ -11,7 +11,8 @@ from fastreg.core.recurrence import IN_ORDER, last_used
 from fastreg.core.seams import Data, Products, State
 from fastreg.core.wide import WideNamespace
 from fastreg.models.diagnostics.auxiliary import explain, outcome
-from fastreg.models.diagnostics.solution import Examine, residual_unit, whiten
+from fastreg.models.diagnostics.solution import Examine, whiten
+from fastreg.models.solved import residual_unit
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fastreg.core.arrays import Array, Namespace, indicator, join, matvec, nonzero, squared_norm
-from fastreg.core.precision import Precision
+from fastreg.core.arrays import Array, Namespace, indicator, join, matvec
 from fastreg.core.seams import Data, Stage, State, Step
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import pack
@@ -98,21 +96,6 @@ class Examine(Step):
         return rows, solved, Seen.by(xp, self.model, solved, rows)
 
 
-def as_one_row(model: LinearModel, rows: Observations, squares: Array) -> Array:
-    """Precision weights scale a row's squares. Frequency weights only repeat the row."""
-    return rows.weighted(squares) if model.weight_type == "precision" else squares
-
-
-def leverage_of(xp: Namespace, model: LinearModel, rows: Observations, seen: Seen) -> Array:
-    return as_one_row(model, rows, squared_norm(xp, seen.basis)[..., None])
-
-
-def positive_share(xp: Namespace, precision: Precision, share: Array) -> Array:
-    """`1 - leverage`, rounded, or NaN if it cannot be told from zero."""
-    share = rounded(share)
-    return xp.where(share > precision.gram_noise, share, math.nan)
-
-
 def tight_rows(xp: Namespace, share: Array) -> Array:
     """A term that is positive if any of these shares needs wide numbers."""
     return indicator(xp, share < _TIGHT, share)
@@ -125,11 +108,6 @@ def widen_where(condition: Array, state: State) -> dict[str, Array]:
 def user_scale(xp: Namespace, solved: Solved) -> Array:
     """What x and y were multiplied by."""
     return xp.ones_like(solved.origin) if solved.scale is None else solved.scale
-
-
-def residual_unit(xp: Namespace, solved: Solved) -> Array:
-    """(..., 1, 1): residuals times this have squares that sum to one."""
-    return 1.0 / nonzero(xp, solved.residual_norm)[..., None, None]
 
 
 def whiten(xp: Namespace, model: LinearModel, rows: Observations, *columns: Array) -> Array:

@@ -4,15 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    join,
-    nonnegative,
-    nonzero,
-    positive,
-    squared_norm,
-)
+from fastreg.core.arrays import Array, Namespace, join, nonnegative, nonzero, positive, squared_norm
 from fastreg.core.cholesky import column_norms, inverse_cholesky, inverse_times, kept_columns
 from fastreg.core.derivative import UNKNOWNS
 from fastreg.core.design import Design

@@ -23,6 +23,7 @@ from fastreg.core.arrays import (
     squared_norm,
 )
 from fastreg.core.derivative import Derivative
+from fastreg.core.design import all_local
 from fastreg.core.least_squares import raw_spread, residual_df
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.status import has_estimates
@@ -139,8 +140,7 @@ class StandardErrors(Step):
 
 def _recall(xp: Namespace, state: State, live: Array) -> Solved:
     """The solution from the results, and zeros where it is not `live`."""
-    moved, per_column = state["local"], live[..., None]
-    local = join(xp, [moved, state["coef"][..., moved.shape[-1] :]])
+    local, per_column = all_local(xp, state), live[..., None]
     origin = join(xp, [state["origin"], xp.zeros_like(local[..., :1])])  # y's is in `local`
     return Solved(
         finite_or_zero(xp, origin, per_column),

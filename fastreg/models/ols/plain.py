@@ -12,10 +12,11 @@ from fastreg.core.least_squares import (
     residual_df,
     solve,
 )
-from fastreg.core.seams import SHARED, Data, Products, State, Step
+from fastreg.core.seams import SHARED, Data, Products, State
 from fastreg.core.status import has_estimates
 from fastreg.core.triangle import unpack_lower
 from fastreg.models.linear import (
+    Anchored,
     Estimate,
     LinearModel,
     has_constant,
@@ -26,13 +27,8 @@ from fastreg.models.solved import Solved
 
 
 @dataclass(frozen=True)
-class _OnePass(Step):
+class _OnePass(Anchored):
     """Measures from each fit's first usable row, so that centring needs no pass of its own."""
-
-    model: LinearModel
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return self.model.anchor(xp, data)
 
     def origin(self, xp: Namespace, state: State) -> Array:
         return state["anchor"] if self.model.design.intercept else xp.zeros_like(state["anchor"])

@@ -11,6 +11,7 @@ from fastreg.core.least_squares import Solution, factorise, refine, solve
 from fastreg.core.seams import Data, Products, State, Step
 from fastreg.core.wide import WideNamespace, power_of_two_near, reportable
 from fastreg.models.linear import (
+    Anchored,
     Estimate,
     LinearModel,
     column_scale,
@@ -22,13 +23,8 @@ from fastreg.models.solved import Solved
 
 
 @dataclass(frozen=True)
-class Survey(Step):
+class Survey(Anchored):
     """Find each column's weighted mean, and a power of two that brings its spread near one."""
-
-    model: LinearModel
-
-    def anchor(self, xp: Namespace, data: Data) -> tuple[Array, Array]:
-        return self.model.anchor(xp, data)
 
     def row(self, xp: Namespace, data: Data, state: State) -> dict[str, Array]:
         seen = self.model.observe(xp, data)

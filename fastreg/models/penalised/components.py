@@ -3,14 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    count_true,
-    matvec,
-    nonzero,
-    squared_norm,
-)
+from fastreg.core.arrays import Array, Namespace, count_true, matvec, nonzero, squared_norm
 from fastreg.core.cholesky import inverse_cholesky, kept_columns
 from fastreg.core.moments import Moments
 from fastreg.core.pivoting import first_largest, picked

@@ -26,11 +26,7 @@ from fastreg.models.linear import LinearModel
 from fastreg.models.moments import FromState, Solver, storing_stages, wide_stage
 from fastreg.models.penalised.derivative import penalised_derivative
 from fastreg.models.penalised.shrinkage import Centred
-from fastreg.models.penalised.solvers import (
-    DIFFERENTIABLE_RESULTS,
-    PENALISED_RESULTS,
-    ElasticNet,
-)
+from fastreg.models.penalised.solvers import DIFFERENTIABLE_RESULTS, PENALISED_RESULTS, ElasticNet
 
 _FEW = 6  # predictors, up to which one step passes enough knots for most paths
 _GRID = 64  # alphas that the elastic net compares

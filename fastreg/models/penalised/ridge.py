@@ -9,11 +9,7 @@ from fastreg.models.moments import FromRows, FromState, storing_stages, wide_sta
 from fastreg.models.penalised.derivative import GivenAlpha, penalised_derivative
 from fastreg.models.penalised.dual import DualRidge, DualStandIn
 from fastreg.models.penalised.gcv import ChooseByGcv
-from fastreg.models.penalised.solvers import (
-    DIFFERENTIABLE_RESULTS,
-    PENALISED_RESULTS,
-    Ridge,
-)
+from fastreg.models.penalised.solvers import DIFFERENTIABLE_RESULTS, PENALISED_RESULTS, Ridge
 from fastreg.models.penalised.spectrum import spectrum_stages
 
 _DUAL_WIDTH = 100  # the dual form takes no moments of the columns, so several fits go at once

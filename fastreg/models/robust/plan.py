@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from fastreg.core.arrays import Array, Namespace, join, nonzero
 from fastreg.core.derivative import UNKNOWNS
+from fastreg.core.design import all_local
 from fastreg.core.least_squares import residual_df
 from fastreg.core.losses import Loss
 from fastreg.core.seams import Plan, Stage, State, Step
@@ -58,8 +59,7 @@ class _StartWide(Refine):
 
 def _from_least_squares(xp: Namespace, fields: State, nobs: Array) -> tuple[State, Array]:
     """A `Position`, which unlike the results is never rounded, and where there is more to do."""
-    moved = fields["local"]
-    local = join(xp, [moved, fields["coef"][..., moved.shape[-1] :]])
+    local = all_local(xp, fields)
     position = {
         "robust.origin": fields["origin"],
         "robust.factor": fields["factor"],

@@ -58,8 +58,6 @@ class _Begin(Solver):
 class _Gather(FromRows):
     """Keep the sums, and begin a search or set "widen", as the model of all columns fares."""
 
-    slides = False
-
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         begun, full = super().finish(xp, sums, state), Solve(self.model).finish(xp, sums, state)
         # Every criterion needs a residual degree of freedom in every model.

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fastreg.core.arrays import Array, join
+from fastreg.core.arrays import Array
+from fastreg.core.design import all_local
 from fastreg.core.status import has_estimates
 from fastreg.results.base import prediction
 from fastreg.results.base.fit import Fit, derived
@@ -39,6 +40,5 @@ class LinearPredictor(Fit):
     @derived
     def _local(self) -> Array:
         """The coefficients in the local basis, with zero for those that were not estimated."""
-        xp, moved = self._xp, self._fields["local"]
-        local = join(xp, [moved, self._fields["coef"][..., moved.shape[-1] :]])
+        xp, local = self._xp, all_local(self._xp, self._fields)
         return xp.where(xp.isnan(local), 0.0, local)

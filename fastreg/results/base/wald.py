@@ -9,13 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import (
-    Array,
-    Namespace,
-    host_float64,
-    indicator,
-    positive,
-)
+from fastreg.core.arrays import Array, Namespace, host_float64, indicator, positive
 from fastreg.core.checks import check_choice
 from fastreg.core.design import Design
 from fastreg.core.least_squares import raw_spread
