@@ -29,8 +29,8 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(fr.__file__).parents[1])}
 def frame(tmp_path, monkeypatch):
     """Sorted by soil, so that each level is new to some block. Blocks hold about 50 rows."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fastreg.cli.fit.delimited.BLOCK_BYTES", 2**11)
-    monkeypatch.setattr("fastreg.cli.fit.reading.BLOCK_CELLS", 2**7)
+    monkeypatch.setattr("fastreg.cli.fit.reading.delimited.BLOCK_BYTES", 2**11)
+    monkeypatch.setattr("fastreg.cli.fit.reading.blocks.BLOCK_CELLS", 2**7)
     rng = np.random.default_rng(0)
     columns = {
         "site": rng.choice([2, 7, 10], ROWS),

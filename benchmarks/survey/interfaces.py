@@ -205,7 +205,7 @@ class Command(Polars):
 
     @staticmethod
     def takes(job):
-        from fastreg.cli.fit.models import MODELS
+        from fastreg.cli.fit.call import MODELS
 
         return job.model in MODELS and not job.method
 

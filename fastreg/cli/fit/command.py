@@ -9,9 +9,9 @@ from typing import Any
 
 from fastreg.cli.console import note, printable, reason
 from fastreg.cli.files import check_destination, whole_file
+from fastreg.cli.fit.call import Call
 from fastreg.cli.fit.flags import FORMATS, add_flags
-from fastreg.cli.fit.models import Call
-from fastreg.cli.fit.sources import Source, find
+from fastreg.cli.fit.reading.sources import Source, find
 from fastreg.core.extras import require
 from fastreg.results.base.fit import count_statuses
 

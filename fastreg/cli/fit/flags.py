@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fastreg.cli.fit.models import MODELS
+from fastreg.cli.fit.call import MODELS
 
 FORMATS = ("csv", "tsv", "json", "parquet")
 

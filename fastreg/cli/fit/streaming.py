@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from fastreg.cli.console import note
+from fastreg.cli.fit.call import Call, Obstacle
 from fastreg.cli.fit.memory import free_memory
-from fastreg.cli.fit.models import Call, Obstacle
-from fastreg.cli.fit.sources import Source
-from fastreg.cli.fit.table import Reader
+from fastreg.cli.fit.reading.reader import Reader
+from fastreg.cli.fit.reading.sources import Source
 from fastreg.engines.progress import Progress
 
 BATCH_BYTES = 2**26  # of the numbers that are reduced to moments at a time

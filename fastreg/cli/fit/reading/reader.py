@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fastreg.cli.fit.columns import Column
-from fastreg.cli.fit.header import Wanted
-from fastreg.cli.fit.numbers import decimal_mark
-from fastreg.cli.fit.reading import read_blocks
-from fastreg.cli.fit.remarks import Remarks
-from fastreg.cli.fit.roles import LABELS, Role, Usage
-from fastreg.cli.fit.sheets import Sheet, gather
-from fastreg.cli.fit.sources import Source
+from fastreg.cli.fit.reading.blocks import read_blocks
+from fastreg.cli.fit.reading.columns import Column
+from fastreg.cli.fit.reading.header import Wanted
+from fastreg.cli.fit.reading.numbers import decimal_mark
+from fastreg.cli.fit.reading.remarks import Remarks
+from fastreg.cli.fit.reading.sheets import Sheet, gather
+from fastreg.cli.fit.reading.sources import Source
+from fastreg.cli.fit.usage import LABELS, Role, Usage
 from fastreg.core.checks import as_count
 from fastreg.engines.threads import for_each, get_num_threads
 from fastreg.inputs.terms import MAX_FACTOR_COLUMNS

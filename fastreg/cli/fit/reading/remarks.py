@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastreg.cli.console import listed, note
-from fastreg.cli.fit.sheets import Sheet, place
-from fastreg.cli.fit.sources import Source
+from fastreg.cli.fit.reading.sheets import Sheet, place
+from fastreg.cli.fit.reading.sources import Source
 
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
 _MISSING, _INFINITE = "rows with missing values are left out", "an infinite value spoils its fit"

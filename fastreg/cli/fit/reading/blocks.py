@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterator, Sequence
 import pyarrow as pa
 
 from fastreg.cli.console import note, reason
-from fastreg.cli.fit.header import Wanted
-from fastreg.cli.fit.numbers import whole_numbers
-from fastreg.cli.fit.sheets import Block
-from fastreg.cli.fit.sources import Source
+from fastreg.cli.fit.reading.header import Wanted
+from fastreg.cli.fit.reading.numbers import whole_numbers
+from fastreg.cli.fit.reading.sheets import Block
+from fastreg.cli.fit.reading.sources import Source
 
 BLOCK_CELLS = 2**20  # of Parquet
 _PANDAS_INDEX = "__index_level_"
@@ -47,7 +47,7 @@ def _read(source: Source, wanted: Wanted, options: argparse.Namespace) -> Iterat
     if source.is_parquet:
         blocks = _read_parquet(source, wanted)
     else:
-        from fastreg.cli.fit.delimited import read_text
+        from fastreg.cli.fit.reading.delimited import read_text
 
         blocks = read_text(source, wanted, options)
     try:

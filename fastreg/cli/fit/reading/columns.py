@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastreg.cli.console import note
-from fastreg.cli.fit import dates, numbers
-from fastreg.cli.fit.labels import (
+from fastreg.cli.fit.reading import dates, numbers
+from fastreg.cli.fit.reading.labels import (
     MEANINGS,
     TRUTH,
     Labels,
@@ -19,8 +19,8 @@ from fastreg.cli.fit.labels import (
     as_whole,
     trimmed,
 )
-from fastreg.cli.fit.roles import LABELS, Role
-from fastreg.cli.fit.sheets import Sheet
+from fastreg.cli.fit.reading.sheets import Sheet
+from fastreg.cli.fit.usage import LABELS, Role
 
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "NULL", "null", r"\N")
 _AMOUNT = r"^[-+−(<>~$€£¥ ]*[.,]?\p{Nd}"  # a number, perhaps with a unit, a currency or brackets

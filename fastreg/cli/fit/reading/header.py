@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fastreg.cli.console import listed
-from fastreg.cli.fit.sources import Source
+from fastreg.cli.fit.reading.sources import Source
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastreg.cli.fit.sheets import Sheet, text_bytes
+from fastreg.cli.fit.reading.sheets import Sheet, text_bytes
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastreg.cli.fit import dates, numbers
+from fastreg.cli.fit.reading import dates, numbers
 
 TRUTH = "^(?i:true|false)$"
 _NO_FRACTION = r"^0\d|^-?[1-9]\d*,\d{3}$"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastreg.cli.fit.sources import Source
+from fastreg.cli.fit.reading.sources import Source
 
 
 class Block(NamedTuple):

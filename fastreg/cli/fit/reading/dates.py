@@ -10,7 +10,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastreg.cli.fit.numbers import cast
+from fastreg.cli.fit.reading.numbers import cast
 
 ISO = r"^\d{4}-\d\d-\d\d"
 OTHER = r"^(\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?)\b|^(19|20)\d{6}$"

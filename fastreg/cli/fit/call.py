@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import fastreg
 from fastreg.cli.console import reason
-from fastreg.cli.fit.roles import usage_of
+from fastreg.cli.fit.usage import usage_of
 from fastreg.core.checks import as_count
 from fastreg.inputs.frames.rowwise import learning_factor
 from fastreg.inputs.options import COVARIANCE_OPTIONS, WINDOW_OPTIONS, LinearOptions

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastreg.cli.console import note
-from fastreg.cli.fit.header import Wanted
-from fastreg.cli.fit.sheets import Block, place, text_bytes
-from fastreg.cli.fit.sources import STANDARD_INPUT, Source
+from fastreg.cli.fit.reading.header import Wanted
+from fastreg.cli.fit.reading.sheets import Block, place, text_bytes
+from fastreg.cli.fit.reading.sources import STANDARD_INPUT, Source
 
 BLOCK_BYTES = 2**21  # also the longest row
 _HEADER_WITHIN = 50  # lines
