@@ -44,10 +44,8 @@ class Part(NamedTuple):
         # An empty part takes the other's origin, so that a constant stays one.
         own = self._replace(origin=xp.where(self.weight == 0.0, other.origin, self.origin))
         other = other._replace(origin=xp.where(other.weight == 0.0, own.origin, other.origin))
-        gap, share = (
-            other.origin - own.origin,
-            other.weight / nonzero(xp, own.weight + other.weight),
-        )
+        gap = other.origin - own.origin
+        share = other.weight / nonzero(xp, own.weight + other.weight)
         origin = reportable(xp, own.origin + gap * share, precision)
         unit = xp.maximum(xp.maximum(power_of_two_near(xp, xp.abs(gap)), own.unit), other.unit)
         first, second = (part.moved(xp, degree, origin, unit) for part in (own, other))

@@ -40,9 +40,8 @@ class Engine:
             state |= shared | {SHARED + name: value for name, value in shared.items()}
         with np.errstate(all="ignore"):
             state |= self.run_stages(plan.stages, plan.width, rows, state)
-            return with_floats_as(
-                self.xp, {name: state[name] for name in plan.results}, plan.precision.result
-            )
+            results = {name: state[name] for name in plan.results}
+            return with_floats_as(self.xp, results, plan.precision.result)
 
     def run_stages(self, stages: tuple[Stage, ...], width: int, rows: Rows, state: State) -> State:
         """The final state of every fit, less what is `SHARED`."""

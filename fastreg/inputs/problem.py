@@ -124,11 +124,9 @@ def prepare(
             names, dates = options.dim
         terms = plain_terms(names, intercept=options.intercept)
         problem = Problem(library, rows, precision, options, terms, dates=dates)
-    return (
-        problem
-        if options.by is None and options.time is None and options.cluster is None
-        else _laid_out(problem, ordered=ordered)
-    )
+    if options.by is None and options.time is None and options.cluster is None:
+        return problem
+    return _laid_out(problem, ordered=ordered)
 
 
 def refuse_bad_values(problem: Problem, status: Array) -> None:

@@ -171,18 +171,13 @@ class _CompareGrid(_CompareKnots):
         centred, weight = Centred.of(xp, self.model, moments), nonzero(xp, moments.total_weight)
         share = xp.where(state["l1_ratio"] < _LEAST_RATIO, _LEAST_RATIO, state["l1_ratio"])
         top = xp.max(xp.abs(centred.products), axis=-1) / share
-        sigma, lengths = (
-            xp.sqrt(self._variance(xp, moments))[..., None],
-            column_norms(xp, centred.gram),
-        )
+        sigma = xp.sqrt(self._variance(xp, moments))[..., None]
+        lengths = column_norms(xp, centred.gram)
         felt = xp.where(lengths > centred.noise, lengths * xp.minimum(lengths, sigma), math.inf)
         bottom = 1e-3 * xp.minimum(xp.min(felt, axis=-1), top)
         ratio = xp.exp(xp.log(nonzero(xp, bottom) / nonzero(xp, top)) / (_GRID - 1))
-        return (
-            top / weight * (1.0 + self.model.precision.gram_noise),
-            ratio,
-            xp.full_like(ratio, _GRID),
-        )
+        first = top / weight * (1.0 + self.model.precision.gram_noise)
+        return first, ratio, xp.full_like(ratio, _GRID)
 
 
 def _stored(xp: Namespace, path: Path) -> dict[str, Array]:

@@ -77,10 +77,7 @@ def scale_of(xp: Namespace, middle: Array) -> Array:
 
 def residual_norm(xp: Namespace, sums: Array, scale: Array, factor: Array, nobs: Array) -> Array:
     """That with which the covariance of least squares is Huber's, which statsmodels calls H1."""
-    squares, total, rank = (
-        sums[..., 0],
-        nonzero(xp, sums[..., 1]),
-        nobs - residual_df(xp, factor, nobs),
-    )
+    squares, total = sums[..., 0], nonzero(xp, sums[..., 1])
+    rank = nobs - residual_df(xp, factor, nobs)
     correction = 1.0 + rank * (sums[..., 2] / total**2 - 1.0 / nonzero(xp, nobs))
     return scale * xp.sqrt(nonzero(xp, squares)) * correction * nobs / xp.abs(total)

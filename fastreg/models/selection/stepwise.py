@@ -91,11 +91,8 @@ class Stepwise(Search):
         self, xp: Namespace, state: State, now: Remainder, terms: np.ndarray
     ) -> tuple[Array, Array]:
         """The RSS, and the change in rank, on adding or dropping each of these equal terms."""
-        owners, chosen, swept = (
-            self.candidates.owners,
-            state["search.chosen"],
-            state["search.swept"],
-        )
+        owners = self.candidates.owners
+        chosen, swept = state["search.chosen"], state["search.swept"]
         own = np.array([np.flatnonzero(owners == term) for term in terms])
         # Only a term of several columns can be partly aliased, and so gain when another leaves.
         heirs = np.flatnonzero((np.bincount(owners)[owners] > 1) & self.wide)

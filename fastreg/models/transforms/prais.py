@@ -78,10 +78,8 @@ class _Pairs(Solve):
             columns = columns * xp.sqrt(seen.weight)
         previous = seen.masked(xp, carried(xp, columns))
         follows = previous[..., :1] > 0.0
-        starts, changes = (
-            xp.where(follows, 0.0, columns),
-            xp.where(follows, columns - previous, 0.0),
-        )
+        starts = xp.where(follows, 0.0, columns)
+        changes = xp.where(follows, columns - previous, 0.0)
         terms: dict[str, Array | Products] = {
             "starts": Products(starts, starts, symmetric=True),
             "changes": Products(changes, changes, symmetric=True),

@@ -156,11 +156,9 @@ class WaldFit(Significance, LinearPredictor):
         or else polars or pyarrow; `backend` names another.
         """
         check_choice("kind", kind, ("terms", "fits"))
-        return (
-            term_table(self, level, backend)
-            if kind == "terms"
-            else fit_table(self, backend, (*self._parameters, *self._statistics))
-        )
+        if kind == "terms":
+            return term_table(self, level, backend)
+        return fit_table(self, backend, (*self._parameters, *self._statistics))
 
     def _remarks(self) -> list[str]:
         """What the model adds to the notes of a summary."""

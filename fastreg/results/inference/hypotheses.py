@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg import engines
-from fastreg.core.arrays import Array, Namespace, join, nonzero
+from fastreg.core.arrays import Array, Namespace, join, nonzero, positive
 from fastreg.core.checks import check_choice
 from fastreg.core.contrasts import Contrasts
 from fastreg.core.design import Design
@@ -53,11 +53,8 @@ class _Anova(_Wald):
     def finish(self, xp: Namespace, sums: State, state: State) -> State:
         df, norm = (state[name][..., None, None] for name in ("df", "norm"))
         residual = xp.concat([df, norm * norm, xp.full_like(df, math.nan)], axis=-2)
-        return {
-            "value": xp.where(
-                xp.isnan(df), math.nan, join(xp, [*self.columns(xp, state), residual])
-            )
-        }
+        table = join(xp, [*self.columns(xp, state), residual])
+        return {"value": xp.where(xp.isnan(df), math.nan, table)}
 
 
 @np.errstate(all="ignore")
@@ -93,14 +90,8 @@ def f_test(fit: WaldFit, R: Any, q: Any) -> FTest:
     statistic = _apply(fit, step, matrix=_for_all(fit, matrix), values=values)[..., 2, 0]
     statistic = np.where(_needs_unknown(fit, matrix).any(axis=-1), np.nan, statistic)[()]
     df = np.full(fit.shape, float(len(matrix)))[()]
-    return FTest(
-        fit._about,
-        fit.shape,
-        statistic,
-        tails.f_tail(statistic, df, fit._df_test),
-        df,
-        fit._df_test[()],
-    )
+    pvalue = tails.f_tail(statistic, df, fit._df_test)
+    return FTest(fit._about, fit.shape, statistic, pvalue, df, fit._df_test[()])
 
 
 @np.errstate(all="ignore")
@@ -128,15 +119,9 @@ def anova(fit: WaldFit, kind: int) -> Anova:
     df, sum_sq, statistic = np.moveaxis(table, -2, 0)
     pvalue = np.full(df.shape, np.nan)
     pvalue[..., :-1] = tails.f_tail(statistic[..., :-1], df[..., :-1], fit._df_test[..., None])
+    mean_sq = sum_sq / positive(np, df)
     return Anova(
-        fit._about,
-        fit.shape,
-        [*names, "Residual"],
-        df,
-        sum_sq,
-        sum_sq / np.where(df > 0, df, np.nan),
-        statistic,
-        pvalue,
+        fit._about, fit.shape, [*names, "Residual"], df, sum_sq, mean_sq, statistic, pvalue
     )
 
 

@@ -111,10 +111,8 @@ def _rows(fit: Any, X: Any, y: Any, weights: Any, offset: Any) -> _Rows:
     else:
         moved = {"offset": offset} if is_glm else {}
         kind = {"kind": "deviance"} if is_glm else {}
-        fitted, resid = (
-            _floats(fit.predict(X, **moved)),
-            _floats(fit.residuals(X, y, **moved, **kind)),
-        )
+        fitted = _floats(fit.predict(X, **moved))
+        resid = _floats(fit.residuals(X, y, **moved, **kind))
         number = np.arange(resid.shape[-1])
     weights = column_beside(X, "weights", weights)
     weights = np.ones(resid.shape[-1]) if weights is None else _floats(weights, "weights")
