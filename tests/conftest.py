@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,8 @@ os.environ["JAX_ENABLE_X64"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"  # for the tests of sharding
 # Compiling dominates the tests' time. Those of accuracy under XLA turn optimisation back on.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The cached traces are millions of objects, which each full collection would walk.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(params=BACKENDS)

@@ -44,6 +44,7 @@ REFUSALS = [
         ("windows",),
         models=(*_NEED_ROWS.split(), *_SMOOTHERS.split(), "moments", "scan"),
     ),
+    Refusal("a formula reads a frame or a Dataset", ("formula",), ("Dask arrays",)),
     Refusal("with a formula, the second argument must be a data frame", ("formula",), ARRAYS),
 ]
 
