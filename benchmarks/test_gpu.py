@@ -110,3 +110,19 @@ def test_from_the_host(race):
     others = {"the CPU": lambda: estimates(X, y), "uploading X": finished(lambda: cupy.asarray(X))}
     coef, _ = race(lambda: estimates(X, y, device="gpu"), others=others, rounds=3)
     np.testing.assert_allclose(coef, estimates(X, y)[0], atol=1e-9)
+
+
+def test_curves(race, benchmark, note):
+    """Beside a straight line through the same points, as no peer fits curves on CuPy arrays."""
+    fits, t = 5_000_000, cupy.linspace(0, 4, 32)
+    y = 2 * cupy.exp(-t) + 0.5 + 0.05 * cupy.random.default_rng(0).standard_normal((fits, 32))
+
+    def decay(t, height, rate, floor):
+        return height * cupy.exp(-rate * t) + floor
+
+    coef = race(
+        finished(lambda: fr.curve_fit(decay, t, y, [1, 1, 0]).coef),
+        others={"linregress": finished(lambda: fr.linregress(t, y).coef)},
+    )
+    np.testing.assert_allclose(coef.mean(axis=0).get(), [2, 1, 0.5], atol=0.01)
+    note(f"{fits / benchmark.stats.stats.min:,.0f} fits a second")

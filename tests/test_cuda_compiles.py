@@ -127,6 +127,27 @@ def test_a_curve_compiles(kernels_of, monkeypatch):
         assert "0 bytes spill stores" in compile_for("sm_90", kernel)
 
 
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [(fr.ols, {"cov_type": "HAC", "lags": 2}), (fr.logistic, {}), (fr.robust, {})],
+)
+def test_registers_medians_and_loops_compile(kernels_of, monkeypatch, model, options):
+    from fastreg.engines.cuda import sweep
+
+    loops = []
+
+    def select(self, chunk, stage):  # one turn of the first loop
+        loops.append(stage.repeat > 1)
+        return self._all_of(chunk) if loops[-1] and sum(loops) == 1 else None
+
+    def call(new):
+        monkeypatch.setattr(sweep.Sweeper, "select", select)
+        model(new(64, 32, 2), new(64, 32), **options)
+
+    for kernel in kernels_of(call, wide=False):
+        assert "0 bytes spill stores" in compile_for("sm_90", kernel)
+
+
 def test_windows_compile(kernels_of, monkeypatch):
     """What they launch depends on the values, so these kernels also run."""
     import cupy
