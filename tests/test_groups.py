@@ -38,7 +38,10 @@ KEYS = {
     "text": (["c", "a", "b", None], ["a", "b", "c", None]),
     "text and NaN": (["c", "a", "b", NAN], ["a", "b", "c", None]),
     "floats": (np.array([2.5, -1, 0.0, NAN]), [-1, 0, 2.5, NAN]),
-    "dates": (np.array([DAY + 9, DAY, DAY + 1, "NaT"], "M8[s]"), [DAY, DAY + 1, DAY + 9, None]),
+    "dates": (
+        np.array([DAY + np.timedelta64(9, "D"), DAY, DAY + np.timedelta64(1, "D"), "NaT"], "M8[s]"),
+        [DAY, DAY + np.timedelta64(1, "D"), DAY + np.timedelta64(9, "D"), None],
+    ),
     "masked": (
         np.ma.array([2**62 + 2, 2**62, 2**62 + 1, 0], mask=[0, 0, 0, 1]),
         [2**62, 2**62 + 1, 2**62 + 2, None],
