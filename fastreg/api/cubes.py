@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from fastreg.inputs.cubes.call import Naming, read_cubes
 from fastreg.inputs.cubes.roles import (
@@ -16,10 +16,8 @@ from fastreg.inputs.cubes.roles import (
     taken_apart,
 )
 
-Model = TypeVar("Model", bound=Callable[..., Any])
 
-
-def over_cubes(model: Model) -> Model:
+def over_cubes[Model: Callable[..., Any]](model: Model) -> Model:
     """The model itself sees only plain arrays: views of DataArrays, or one block of each Dask
     array. `inputs/cubes/roles.py` says what the axes of its parameters mean."""
 

@@ -1,7 +1,6 @@
 """Run a model in whichever layout a call asks for."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from fastreg.api.settings import run_plan, spread
 from fastreg.core.arrays import Array
@@ -10,7 +9,7 @@ from fastreg.inputs.problem import Problem
 from fastreg.models.linear import LinearModel
 from fastreg.models.ols.plan import ols_plan
 
-PlanOf: TypeAlias = Callable[[LinearModel, int], Plan]
+type PlanOf = Callable[[LinearModel, int], Plan]
 """A model's plan, for so many predictors."""
 
 

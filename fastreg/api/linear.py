@@ -1,7 +1,7 @@
 """Linear least squares."""
 
 from dataclasses import replace
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import estimate
@@ -12,8 +12,6 @@ from fastreg.inputs.options import LinearOptions, parse_options
 from fastreg.inputs.problem import Problem, prepare
 from fastreg.inputs.terms import plain_terms
 from fastreg.results.linear import LinearFit, LineFit
-
-F = TypeVar("F", bound=LinearFit)
 
 MAX_DEGREE = 30
 
@@ -91,7 +89,9 @@ def _single_predictor(model: str, problem: Problem) -> str:
     return names[0]
 
 
-def _fit(result: type[F], problem: Problem, degree: int = 1, *, one_predictor: bool = False) -> F:
+def _fit[F: LinearFit](
+    result: type[F], problem: Problem, degree: int = 1, *, one_predictor: bool = False
+) -> F:
     model = linear_model(problem, degree)
     if problem.library.differentiates and problem.options.halflife is None:
         model = replace(model, carries_exact_rss=True)

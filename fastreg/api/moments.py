@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from fastreg.api import linear, parts
 from fastreg.api.cubes import over_cubes
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from fastreg.results.selected import SelectedFit
     from fastreg.results.shrunken import ComponentFit, PenalisedFit
 
-F = TypeVar("F", bound=Fit)
 
 NEED_ROWS = (*COVARIANCE_OPTIONS, *WINDOW_OPTIONS, "time")
 """The options that moments cannot honour."""
@@ -168,7 +167,9 @@ class Moments:
 
         return self._fit(stepwise, options, direction, criterion, keep=keep)
 
-    def _fit(self, model: Callable[..., F], options: FitOptions, *settings: Any, **more: Any) -> F:
+    def _fit[F: Fit](
+        self, model: Callable[..., F], options: FitOptions, *settings: Any, **more: Any
+    ) -> F:
         name, degree = model.__name__, self._parts.schema.model.design.degree
         if degree != 1 and model is not linear.polyfit:
             raise ValueError(f"these are moments of degree={degree}; use polyfit(), not {name}()")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import batch_shape, run_in_layout
@@ -20,8 +20,6 @@ from fastreg.models.penalised.lasso import lasso_plan
 from fastreg.models.penalised.ridge import ridge_plan
 from fastreg.results import shrunken
 from fastreg.results.shrunken import ComponentFit, PenalisedFit, ShrunkenFit
-
-F = TypeVar("F", bound=ShrunkenFit)
 
 _FEW_PREDICTORS = 8  # up to which ridge's fused kernels beat its dual form on any number of rows
 
@@ -106,12 +104,12 @@ def _is_wide(problem: Problem) -> bool:
     return not problem.options.is_windowed and 0 < longest < predictors > _FEW_PREDICTORS
 
 
-def _sparse(result: type[F], problem: Problem, alpha: Any, l1_ratio: float) -> F:
+def _sparse[F: ShrunkenFit](result: type[F], problem: Problem, alpha: Any, l1_ratio: float) -> F:
     plan_of = partial(lasso_plan, is_lasso=l1_ratio == 1)
     return _penalised(result, problem, plan_of, alpha, "bic", {"l1_ratio": l1_ratio})
 
 
-def _penalised(
+def _penalised[F: ShrunkenFit](
     result: type[F],
     problem: Problem,
     plan_of: Callable[..., Plan],
@@ -142,7 +140,7 @@ def _penalised(
     return result(fields, describe(problem, model))
 
 
-def _on_components(
+def _on_components[F: ShrunkenFit](
     result: type[F], problem: Problem, plan_of: Callable[..., Plan], components: Any
 ) -> F:
     components, predictors = as_count("components", components, 1), problem.rows.widths["x"]

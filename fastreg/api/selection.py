@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from fastreg.models.selection.stepwise import DIRECTIONS, Stepwise
 from fastreg.models.selection.subsets import MAX_TERMS, Subsets
 from fastreg.results.selected import SelectedFit
 
-Criterion: TypeAlias = Literal["aic", "bic", "cp", "adj_r2"]
-Keep: TypeAlias = str | int | Sequence[str | int] | np.ndarray | None
+type Criterion = Literal["aic", "bic", "cp", "adj_r2"]
+type Keep = str | int | Sequence[str | int] | np.ndarray | None
 
 
 @over_cubes

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from fastreg.api.cubes import over_cubes
 from fastreg.api.layouts import run_by_fit
@@ -16,8 +16,6 @@ from fastreg.models.transforms.prais import prais_plan
 from fastreg.results.boxcox import BoxCoxFit
 from fastreg.results.linear import LinearFit
 from fastreg.results.prais import PraisWinstenFit
-
-F = TypeVar("F", bound=LinearFit)
 
 
 @over_cubes
@@ -71,6 +69,6 @@ def _as_bounds(bounds: Any) -> tuple[float, float]:
     raise ValueError(f"bounds must be two finite powers in order, such as (-2, 2), not {bounds!r}")
 
 
-def _fit(result: type[F], problem: Problem, plan: Plan) -> F:
+def _fit[F: LinearFit](result: type[F], problem: Problem, plan: Plan) -> F:
     model = linear_model(problem)
     return result(checked(problem, model, run_by_fit(problem, plan)), describe(problem, model))

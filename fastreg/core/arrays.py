@@ -4,15 +4,15 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array, is_jax_array, is_torch_array
 
 # No static type covers NumPy, CuPy, JAX, PyTorch, wide numbers and symbols at once.
-Array: TypeAlias = Any
-DType: TypeAlias = Any
-Namespace: TypeAlias = Any
+type Array = Any
+type DType = Any
+type Namespace = Any
 
 
 def device_of(array: Array) -> Any:

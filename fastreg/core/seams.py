@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from fastreg.core.arrays import Array, Namespace
 from fastreg.core.derivative import Derivative
 from fastreg.core.precision import Precision
 
-Data: TypeAlias = Mapping[str, Array]
+type Data = Mapping[str, Array]
 """Rows by column name, each (..., rows, width). Any Boolean "present" is False on padding."""
 
-State: TypeAlias = Mapping[str, Array]
+type State = Mapping[str, Array]
 """Values per fit, by name, each (..., *its own shape)."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from fastreg.engines.arrays import output_slots
 from fastreg.engines.progress import Progress
 from fastreg.engines.threads import for_each
 from fastreg.engines.tracing import Signature, Slot
-
-T = TypeVar("T")
 
 CHUNK_BYTES = 64 << 20
 _FILL_BYTES = 4 << 20
@@ -73,17 +71,17 @@ class Chunk:
         return chunk
 
 
-def _copy(original: T) -> T:
+def _copy[T](original: T) -> T:
     """As `copy.copy`, in a fifth of its time."""
     twin = object.__new__(type(original))
     vars(twin).update(vars(original))
     return twin
 
 
-Sweep: TypeAlias = Callable[[Step, Chunk, "Array | None"], None]
+type Sweep = Callable[[Step, Chunk, Array | None], None]
 """Runs a step on the chunk's fits at these positions, or on all of them."""
 
-Select: TypeAlias = Callable[[Chunk, Stage], Any]
+type Select = Callable[[Chunk, Stage], Any]
 """A conditional stage's fits, in the form that the sweep takes, or None to skip the stage."""
 
 

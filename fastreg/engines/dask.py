@@ -12,7 +12,7 @@ import operator
 import uuid
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -22,7 +22,7 @@ from dask.task_spec import DataNode
 from fastreg.core.arrays import Array, namespace_of
 from fastreg.engines.threads import one_thread
 
-Chunks: TypeAlias = dict[Hashable, tuple[int, ...]]
+type Chunks = dict[Hashable, tuple[int, ...]]
 
 
 class Operand(NamedTuple):
@@ -44,7 +44,7 @@ class Operand(NamedTuple):
         return any(own == axis and blocks > 1 for own, blocks in cuts)
 
 
-Operands: TypeAlias = Mapping[str, Operand]
+type Operands = Mapping[str, Operand]
 
 
 def common_chunks(operands: Operands, whole: Collection[Hashable]) -> Chunks:

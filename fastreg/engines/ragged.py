@@ -7,7 +7,7 @@ proportional to the rows. Only the buckets' rounded shapes are fixed; the ranges
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from fastreg.engines.tracing import LazyState
 
 _RATIO = 4  # of the longest fit in a bucket to the shortest: each bucket is compiled apart
 
-Halves: TypeAlias = dict[str, tuple[Array, ...]]
+type Halves = dict[str, tuple[Array, ...]]
 """Sums as plain arrays: one each, or two if wide."""
 
-InParts: TypeAlias = Callable[[Callable[[Array], Halves], Array, int], Halves]
+type InParts = Callable[[Callable[[Array], Halves], Array, int], Halves]
 """Applies a function to positions of fits with so many rows each, perhaps a part at a time."""
 
 

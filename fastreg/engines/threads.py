@@ -5,11 +5,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from fastreg.core.checks import as_count
-
-T = TypeVar("T")
 
 _requested: int | None = None
 _pool: Any = None
@@ -53,7 +51,7 @@ def one_thread() -> Iterator[None]:
         _is_alone.reset(token)
 
 
-def for_each(work: Callable[[T], object], tasks: Sequence[T]) -> None:
+def for_each[T](work: Callable[[T], object], tasks: Sequence[T]) -> None:
     """Do short tasks on this thread and the workers. An error or Ctrl-C drops those not begun."""
     if len(tasks) == 1:
         work(tasks[0])

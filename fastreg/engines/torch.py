@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from fastreg.core.seams import Plan, Rows, State, Step
 from fastreg.engines import chunks, functional, gathered
 from fastreg.engines.cpu.sweep import sweep as fused_sweep
 
-Inputs: TypeAlias = dict[Any, Array]
+type Inputs = dict[Any, Array]
 """Tensors: the rows' blocks under their positions, and entries of the state under their names."""
 
 

@@ -120,4 +120,6 @@ def _as_dates(key: Key) -> Key:
         t.astimezone(UTC).replace(tzinfo=None) if getattr(t, "tzinfo", None) else t
         for t in key.plain()
     ]
-    return Key(key.name, np.array([getattr(time, "asm8", time) for time in times], dtype="M8"))
+    null = np.datetime64("NaT", "D")  # nulls alone would give the array no unit
+    stamps = [null if time is None else getattr(time, "asm8", time) for time in times]
+    return Key(key.name, np.array(stamps, dtype="M8"))

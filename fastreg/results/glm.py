@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from fastreg.results.inference.outcomes import FTest
 from fastreg.results.reports.summary import Lines, Summary, summarise
 from fastreg.results.reports.text import number
 
-Scale: TypeAlias = Literal["response", "link"]
+type Scale = Literal["response", "link"]
 
 
 class GLMSettings(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import is_jax_array
@@ -158,7 +158,7 @@ class Smoothed(NamedTuple):
     shrinkage: float = 1.0  # by which those make sigma² fall short
 
 
-Smoother: TypeAlias = Callable[..., Smoothed]
+type Smoother = Callable[..., Smoothed]
 """Takes series, any given setting (series, 1), any new points (series, points), and options."""
 
 

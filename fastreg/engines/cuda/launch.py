@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import Any, TypeAlias
+from typing import Any
 
 import cupy
 
@@ -14,7 +14,7 @@ WARP = 32
 OPTIONS = ("--std=c++17", "--fmad=false")
 """The trace says which products fuse. Fusing others would break wide numbers."""
 
-Arguments: TypeAlias = Mapping[str, "Array | int | None"]
+type Arguments = Mapping[str, Array | int | None]
 """By name. The kernel sees an array as a pointer, an integer as `i64`, None as a null `i64*`."""
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}

@@ -7,7 +7,7 @@ shape, and a trace cannot skip the work that the data do not need.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +20,8 @@ from fastreg.engines.jax.sharding import with_automatic_axes
 from fastreg.engines.jax.task import Operands
 from fastreg.engines.threads import get_num_threads
 
-Fields: TypeAlias = dict[str, Array]
-Function: TypeAlias = Callable[[Fields, tuple[int, ...]], Fields]
+type Fields = dict[str, Array]
+type Function = Callable[[Fields, tuple[int, ...]], Fields]
 """From arrays (..., width) and the batch shape that they broadcast to, gives (*batch, ...)."""
 
 

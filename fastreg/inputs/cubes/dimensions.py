@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastreg.inputs.frames import series
 from fastreg.inputs.frames.tables import Table, numbers
 from fastreg.inputs.options import COLUMN_OPTIONS
 
-Dims: TypeAlias = tuple[Hashable, ...]
+type Dims = tuple[Hashable, ...]
 
 _RELABEL = "give them the same coordinates, or pass one's .to_numpy() to match its rows by position"
 

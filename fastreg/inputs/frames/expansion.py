@@ -12,7 +12,7 @@ import copy
 import itertools
 from collections import Counter
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from fastreg.inputs.frames.tables import Columns, row_count
 from fastreg.inputs.keys import Key, joined
 from fastreg.inputs.terms import Predictors, Term, plain_terms
 
-Column: TypeAlias = tuple[tuple[str, Any], ...]
+type Column = tuple[tuple[str, Any], ...]
 """A product of factors, each with its level, or if it is numeric with its column's position."""
 
 

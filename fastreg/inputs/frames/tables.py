@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastreg.inputs.terms import Predictors
 if TYPE_CHECKING:
     from narwhals import DataFrame, Series
 
-Columns: TypeAlias = "Mapping[Any, Series[Any]]"
+type Columns = Mapping[Any, Series[Any]]
 
 
 class Selection(Mapping[Any, "Series[Any]"]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -28,12 +28,10 @@ from fastreg.results.base import pytrees
 from fastreg.results.base.description import Description
 from fastreg.results.reports.text import abridged, count_in_words
 
-T = TypeVar("T")
-
 AT_NEW_ROWS = frozenset({"predict", "predict_interval", "residuals", "robust_weights"})
 
 
-def derived(compute: Callable[[Any], T]) -> cached_property[T]:
+def derived[T](compute: Callable[[Any], T]) -> cached_property[T]:
     """A value that is computed on first use, quietly where it is NaN, and then read-only."""
 
     @wraps(compute)
@@ -44,7 +42,7 @@ def derived(compute: Callable[[Any], T]) -> cached_property[T]:
     return _Derived(quietly)
 
 
-class _Derived(cached_property[T]):
+class _Derived[T](cached_property[T]):
     def __get__(self, fit: Any, owner: Any = None) -> Any:
         if fit is None:
             return self
@@ -268,7 +266,7 @@ def count_statuses(fit: Fit) -> str:
     )
 
 
-def _read_only(value: T) -> T:
+def _read_only[T](value: T) -> T:
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
     return value

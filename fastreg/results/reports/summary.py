@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from fastreg.results.reports.text import number, table
 if TYPE_CHECKING:
     from fastreg.results.base.wald import WaldFit
 
-W = TypeVar("W", bound="WaldFit")
-Lines: TypeAlias = Sequence[Mapping[str, Any]]
+type Lines = Sequence[Mapping[str, Any]]
 
 
 class Summary(str):
@@ -28,7 +27,9 @@ class Summary(str):
         return str(self)
 
 
-def summarise(fit: W, method: str, lines: Callable[[W], Lines], spread: Sequence[str]) -> Summary:
+def summarise[W: WaldFit](
+    fit: W, method: str, lines: Callable[[W], Lines], spread: Sequence[str]
+) -> Summary:
     """For a fit on the host: one fit's `lines` of statistics, or many fits' `spread` of these."""
     about = fit._about
     method += f" with {about.weight_type} weights" if about.weight_type else ""
