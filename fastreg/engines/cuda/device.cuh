@@ -186,6 +186,13 @@ struct Outbox {
     i64 places[WARP];  // each lane's record, or -1
     double values[WARP * (CAPACITY | 1)];
 
+    // It reads the lane's place again, so that no register need hold it through the finish.
+    template <class T, class Value>
+    __device__ __forceinline__ void send_one(T* records, Value own) {
+        const i64 place = places[own_lane()];
+        if (place >= 0) records[place] = own;
+    }
+
     template <int COUNT, class T>
     __device__ __forceinline__ void send(T* records, int width, const double (&own)[COUNT]) {
         const unsigned lane = own_lane();

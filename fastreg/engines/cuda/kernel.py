@@ -203,11 +203,7 @@ class _KernelWriter:
     def _write_results(self) -> None:
         p, program = self.p, self.spec.program
         place = "task.index" if program.outputs is None else "task.position"
-        p(
-            f"const i64 place = {place};",
-            "__syncwarp();",
-            "outbox.places[own_lane()] = active ? place : -1;",
-        )
+        p("__syncwarp();", f"outbox.places[own_lane()] = active ? {place} : -1;")
         if program.outputs is not None:
             self._finish(program.outputs)
         elif program.adds_rows:
@@ -232,7 +228,7 @@ class _KernelWriter:
 
     def _write(self, array: str, values: Sequence[str]) -> None:
         if len(values) == 1:
-            self.p(f"if (active) {array}[place] = {values[0]};")
+            self.p(f"outbox.send_one({array}, {values[0]});")
             return
         for first in range(0, len(values), _OUTBOX):
             part = values[first : first + _OUTBOX]
