@@ -9,8 +9,6 @@ from .peers import PEERS
 from .report import Cell
 from .rivals import Rival, by_fit
 
-_PEER_BYTES = 1 << 25
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -43,8 +41,7 @@ class _Bench:
         self.most = max(self.thousand, int(settings.megabytes * 1e6 / each))
         if {"many", "growth"} & set(settings.sizes):
             self.data = self.data.take(self.most)
-        sample = self.data.take(min(len(self.data), int(_PEER_BYTES / each)))
-        self.rivals = [Rival(peer, sample, settings.seconds / 6) for peer in PEERS[job.name]]
+        self.rivals = [Rival(peer, self.data, settings.seconds / 6) for peer in PEERS[job.name]]
         self.pace = {}  # seconds for a thousand fits, by interface
 
     def cells(self):

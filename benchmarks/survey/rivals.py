@@ -6,7 +6,7 @@ import numpy as np
 
 from .clock import best, once
 
-_SAMPLES = (1, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
+_SAMPLES = (1, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
 _COMPARED = 10  # fits
 _TOLERANCE = {"float64": 1e-4, "float32": 5e-3}
 
@@ -23,7 +23,7 @@ class Rival:
 
         What one fit costs beyond its share, such as planning a query, is not scaled.
         """
-        most = min(count, len(self.data), _SAMPLES[-1])
+        most = min(count, len(self.data))
         sizes = [size for size in _SAMPLES if size < most] + [most]
         sample, fixed = 1, self._time(1)
         while larger := [size for size in sizes if size > sample]:

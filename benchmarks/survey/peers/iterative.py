@@ -149,4 +149,15 @@ def levenberg_marquardt(x, y):
     return optimistix.least_squares(residuals, solver, jnp.array(START, y.dtype), throw=False).value
 
 
-register("curve_fit", Peer("optimistix", "jax", partial(on_jax, levenberg_marquardt)))
+def with_optimistix(data):
+    """It fails on float32 unless JAX has no wider type."""
+    call = on_jax(levenberg_marquardt, data)
+
+    def run():
+        with jax.enable_x64(data.arrays["y"].dtype == jnp.float64):
+            return call()
+
+    return run
+
+
+register("curve_fit", Peer("optimistix", "jax", with_optimistix))
