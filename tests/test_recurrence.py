@@ -93,3 +93,13 @@ def test_a_long_fit_is_not_cut():
     assert_allclose(fit.stderr, clustered(X, y, rows // 300), 1e-11)
     bartlett = np.maximum(0, 1 - abs(rows[:, None] - rows) / 31)
     assert_allclose(fr.ols(X, y, cov_type="HAC", lags=30).stderr, sandwich(X, y, bartlett), 1e-11)
+
+
+@pytest.mark.parametrize("kind", ["interleaved", "interleaved, per fit"])
+def test_traced_labels_beyond_float64(kind):
+    jax = pytest.importorskip("jax")
+    (X, y), labels = gaussian(5, 40, 2), LABELS[kind](np.random.default_rng(0))
+    y[1, :7] = np.nan
+    errors = jax.jit(lambda labels: fr.ols(X, y, cov_type="cluster", cluster=labels).stderr)
+    expected = list(map(clustered, X, y, np.broadcast_to(labels, y.shape)))
+    assert_allclose(errors(labels + 2**60), expected, 1e-11)

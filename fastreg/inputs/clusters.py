@@ -1,5 +1,6 @@
 """The option `cluster`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,25 @@ def labels_on_host(labels: Any, rows: Rows) -> np.ndarray | None:
     if is_on_host(labels):
         return np.asarray(cluster_codes(labels, NUMPY))
     return to_host(labels) if is_cpu(labels.device) else None
+
+
+def sorted_by_cluster(library: Library, rows: Rows, labels: Array) -> Rows:
+    """A copy with each cluster's rows together, for labels that the host cannot read."""
+    xp, codes = library.xp, rows.columns["cluster"][0]
+    labels = xp.reshape(labels, codes.shape)
+    order = xp.argsort(labels, axis=-2)
+
+    def in_order(block: Array) -> Array:
+        if math.prod(order.shape) == order.shape[-2]:
+            return xp.take(block, xp.reshape(order, (-1,)), axis=-2)
+        return xp.take_along_axis(*xp.broadcast_arrays(block, order), axis=-2)
+
+    columns = {name: tuple(map(in_order, blocks)) for name, blocks in rows.columns.items()}
+    if xp.isdtype(labels.dtype, "integral"):  # numbering their runs spares the sort of `_ranks`
+        labels = in_order(labels)
+        changes = labels != xp.concat([labels[..., :1, :], labels[..., :-1, :]], axis=-2)
+        columns["cluster"] = (xp.cumulative_sum(xp.astype(changes, codes.dtype), axis=-2),)
+    return Rows(columns)
 
 
 def _fits_float64(labels: np.ndarray) -> bool:

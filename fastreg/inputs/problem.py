@@ -10,7 +10,7 @@ from fastreg.core.precision import Precision
 from fastreg.core.seams import Ranges, Rows, State
 from fastreg.core.status import Status
 from fastreg.inputs.arrays import line_up
-from fastreg.inputs.clusters import labels_on_host
+from fastreg.inputs.clusters import labels_on_host, sorted_by_cluster
 from fastreg.inputs.frames import series
 from fastreg.inputs.frames.call import Source, check_alignment, read_call, responses_of
 from fastreg.inputs.keys import Key
@@ -161,4 +161,7 @@ def _laid_out(problem: Problem, *, ordered: bool) -> Problem:
         rows = Rows({**rows.columns, "time": (gaps,)})
     if not ordered and (labels := labels_on_host(options.cluster, rows)) is not None:
         layout = with_clusters_together(layout, labels)
+    elif not ordered and options.cluster is not None and layout.runs is None:
+        rows = sorted_by_cluster(problem.library, rows, options.cluster)
+        layout = layout._replace(by_cluster=True)
     return problem._replace(rows=rows, layout=layout)

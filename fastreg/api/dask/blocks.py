@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from inspect import signature
 from typing import Any
 
 from dask import delayed
@@ -97,6 +98,9 @@ def _sample(model: Callable[..., Any], call: Blocks, *, is_short: bool) -> Any:
     # It is not worth a compilation, and this machine need not have the workers' GPUs.
     if arguments.get("engine", "auto") == "auto":
         arguments["engine"] = "portable"
+    if "max_iterations" in signature(model).parameters:  # noise would take them all
+        limit = arguments.get("max_iterations", 1)
+        arguments["max_iterations"] = min(limit, 1) if isinstance(limit, int) else limit
     if arguments.get("device") == "gpu":
         del arguments["device"]
     return _run(model, **arguments)

@@ -72,7 +72,7 @@ class WaldFit(Significance, LinearPredictor):
         if "meat" in given:
             given["df_resid"] = self.df_resid
         xp, step = self._xp, _Covariance(self._about.design)
-        return engines.apply(xp, step, given, self.shape, xp.finfo(self.coef.dtype).bits, few=100)
+        return engines.apply(xp, step, given, self.shape, xp.finfo(self.coef.dtype).bits)
 
     @derived
     def rank(self) -> Array:
