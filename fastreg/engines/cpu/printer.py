@@ -69,6 +69,7 @@ class Printer:
             "entry:",
         ]
         self._block = "entry"
+        self._pooled: Callable[[str], int] | None = None
 
     def text(self) -> str:
         return "\n".join([*self._lines, "ret void", "}"])
@@ -109,7 +110,32 @@ class Printer:
         self.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
 
     def number(self, value: float) -> str:
-        return f"splat (double 0x{struct.pack('>d', value).hex()})"
+        literal = f"splat (double 0x{struct.pack('>d', value).hex()})"
+        return literal if self._pooled is None else self.load(self._pooled(literal))
+
+    @contextmanager
+    def pooling_numbers(self, reserve: Callable[[int], int]) -> Iterator[None]:
+        """Meanwhile, constants come from scratch slots, which are filled at this point.
+
+        An instruction takes such an operand as it is. A literal takes two more, to address and
+        to spread it, once a loop has too many to keep in registers.
+        """
+        slots: dict[str, int] = {}
+
+        def slot_of(literal: str) -> int:
+            if literal not in slots:
+                slots[literal] = reserve(1)
+            return slots[literal]
+
+        line, self._pooled = len(self._lines), slot_of
+        self.do("")
+        yield
+        self._pooled = None
+        self._lines[line] = "\n".join(
+            f"%pool{slot} = getelementptr {self.vector}, ptr %scratch, i64 {slot}\n"
+            f"store {self.vector} {literal}, ptr %pool{slot}"
+            for literal, slot in slots.items()
+        )
 
     def shuffle(self, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
         indices = [f"i32 {pick}" for pick in picks]

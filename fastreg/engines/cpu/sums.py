@@ -6,7 +6,8 @@ over that buffer. Adding a block at a time also keeps rounding errors from growi
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from itertools import chain
 
 from fastreg.engines.cpu.elementary import log, split
@@ -38,15 +39,20 @@ class Summation:
         self._logs = [i for i, (left, right) in enumerate(products) if _is_log(left, right)]
         rest = [i for i in range(len(products)) if i not in self._logs]
         capacity = (machine.registers * 3 // 4) // trace.halves**2
-        # Reading a row takes registers too, so that loop keeps only a few of many sums.
-        cut = len(rest) if len(rest) < capacity else min(len(rest) % capacity, capacity * 3 // 4)
+        in_logs = [products[i][1][0].args[0] for i in self._logs]
+
+        def factors_of(sums: Iterable[int]) -> list[Symbol]:
+            return [symbol for i in sums for number in products[i] for symbol in number]
+
+        self._phases = phases = Phases([*factors_of(rest), *in_logs], set(invariants.symbols))
+        # Reading a row takes registers too, so that loop keeps only a few of many sums; and what
+        # follows an elementary function takes them all.
+        few = 0 if phases.last else min(len(rest) % capacity, capacity * 3 // 4)
+        cut = len(rest) if len(rest) < capacity else few
         self._direct = rest[:cut]
         self._groups = [rest[i : i + capacity] for i in range(cut, len(rest), capacity)]
 
-        factors = {s for group in self._groups for i in group for n in products[i] for s in n}
-        summed = [s for i in self._direct for number in products[i] for s in number]
-        summed += [products[i][1][0].args[0] for i in self._logs]
-        self._phases = phases = Phases([*factors, *summed], set(invariants.symbols))
+        factors, summed = set(factors_of(rest[cut:])), [*factors_of(self._direct), *in_logs]
         self._handed = [phases.handed_to(phase) for phase in range(phases.last)]
         self._handed.append(phases.handed_to(phases.last, summed))
         kept = dict.fromkeys(chain(sorted(factors, key=lambda s: s.index), *self._handed))
@@ -84,10 +90,11 @@ class Summation:
                     self._ranking.keep(p, p.add(block.at, index), row)
                 return row
 
-            for phase in range(self._phases.last):
-                with p.loop(0, count) as loop:
-                    self._run_phase(p, phase, loop.at, read)
-            self._add_directly(p, count, read)
+            with p.pooling_numbers(self._scratch.reserve) if self._phases.last else nullcontext():
+                for phase in range(self._phases.last):
+                    with p.loop(0, count) as loop:
+                        self._run_phase(p, phase, loop.at, read)
+                self._add_directly(p, count, read)
             for i, group in enumerate(groups):
                 self._call_group(p, group, count, shares.get(i, ("%scratch", "0")))
         if self._ranking:

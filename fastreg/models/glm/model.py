@@ -69,7 +69,9 @@ class GeneralisedModel:
         eta = columns @ local[..., None]
         if self.has_offset:
             eta = eta + seen.masked(xp, data["offset"])
-        eta, y = xp.where(seen.used, eta, 1.0), xp.where(seen.used, seen.y, 1.0)
+        if isinstance(self.family, InverseGamma):  # for which an unused row's zero is no η
+            eta = xp.where(seen.used, eta, 1.0)
+        y = xp.where(seen.used, seen.y, 1.0)
         return Evaluated(seen, columns, eta, y, self.family.slopes(xp, eta, y))
 
     def at(self, xp: Namespace, data: Data, origin: Array, local: Array) -> Evaluated:

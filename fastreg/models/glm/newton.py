@@ -43,7 +43,7 @@ class Newton(Iteration):
         else:
             columns = model.columns(xp, data, state["origin.x"])
         rows = model.evaluate(xp, data, columns, state[self._own + "trial"])
-        score = Products(rows.weighted(xp, rows.slopes.score), columns)
+        score = Products(rows.seen.weighted(rows.slopes.score), columns)
         terms = {"score": score, "objective": rows.objective(xp)}
         if self._probes:
             terms["resisted"] = self._resistance(xp, rows, columns @ state["step"][..., None]) ** 2
