@@ -27,7 +27,7 @@ def draw(cells, path):
     ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set(xlim=(min(*leads, 1) / 3, max(leads) * 5), ylim=(-0.7, len(chosen) - 0.3))
-    ax.set_xlabel("Speed over the fastest peer, on a large batch of NumPy arrays")
+    ax.set_xlabel("Speed over the fastest peer, on a large batch of float64 NumPy arrays")
     ax.axvline(1, color="black", linewidth=0.8)
     ax.tick_params(axis="y", length=0, labelsize=9)
     ax.spines[["left", "right", "top"]].set_visible(False)
