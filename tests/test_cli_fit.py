@@ -28,7 +28,7 @@ def frame(tmp_path, monkeypatch):
             "plot": rng.choice([2, 10], 80),
             "block": rng.integers(0, 9, 80),
             "soil": rng.choice(["clay", "loam", "sand"], 80),
-            "day": np.datetime64("2024-01-01") + rng.permutation(80),
+            "day": np.datetime64("2024-01-01") + rng.permutation(80).astype("m8[D]"),
             "w": rng.integers(1, 5, 80),
             **{name: rng.normal(size=80) for name in ("x", "y", "z")},
         }

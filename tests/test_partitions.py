@@ -61,7 +61,7 @@ def test_moments_merge_without_a_shuffle(frame, table, monkeypatch, model, formu
     assert_same(fit(formula, table, **options), fit(formula, frame, **options))
 
 
-@pytest.mark.parametrize(
+need_rows = pytest.mark.parametrize(
     ("model", "formula", "options"),
     [
         ("ols", "y ~ x + f", {"by": "key", "cov_type": "HC1"}),
@@ -75,9 +75,35 @@ def test_moments_merge_without_a_shuffle(frame, table, monkeypatch, model, formu
         ("lowess", "y ~ x", {"by": "key", "at": [0, 1]}),
     ],
 )
+
+
+@need_rows
 def test_models_that_need_rows(frame, table, model, formula, options):
     fit = partial(getattr(fr, model), **QUICK)
     assert_same(fit(formula, table, **options), fit(formula, frame, **options))
+
+
+@need_rows
+@pytest.mark.parametrize("cuts", [(0, 0, 40, 100, 200), (0, 45, 50, 200)])
+def test_sorted_groups_need_no_shuffle(frame, monkeypatch, model, formula, options, cuts):
+    """The second cuts leave one group in three partitions, and one partition with no other."""
+    monkeypatch.setattr(dd.DataFrame, "shuffle", None)
+    frame = frame.assign(key=9 - np.arange(200) // 20)
+    table = dd.from_map(lambda a, b: frame[a:b], cuts[:-1], cuts[1:], meta=frame[:0])
+    fit = partial(getattr(fr, model), **QUICK)
+    assert_same(fit(formula, table, **options), fit(formula, frame, **options))
+
+
+@pytest.mark.parametrize("kind", ["category", float, object])
+def test_unshuffled_partitions_may_differ_in_their_types(frame, monkeypatch, kind):
+    monkeypatch.setattr(dd.DataFrame, "shuffle", None)
+    frame = frame.assign(key=9 - np.arange(200) // 20)
+    types = {"key": kind, "f": "category"}
+    parts = [frame[:25].astype(types), frame[25:150].astype(types), frame[150:]]
+    ols = partial(fr.ols, "y ~ x + f", by="key", cov_type="HC1", **QUICK)
+    with dask.config.set({"dataframe.convert-string": False}):
+        table = dd.from_map(parts.__getitem__, range(3), meta=frame[:0], enforce_metadata=False)
+        assert_same(ols(table), ols(frame))
 
 
 @pytest.mark.parametrize("types", [("M8[ms]", "M8[ns]"), (bool, object), (int, "category")])
@@ -92,7 +118,7 @@ def test_a_key_may_have_another_type_in_each_partition(frame, types):
 
 def test_groups_that_fall_apart_are_refused(table, monkeypatch):
     monkeypatch.setattr(
-        "fastreg.inputs.frames.partitions._hashed", lambda key: key.index.to_numpy("u8")
+        "fastreg.inputs.frames.scatter._hashed", lambda key: key.index.to_numpy("u8")
     )
     with pytest.raises(TypeError, match="fell apart"):
         fr.ols("y ~ x", table, by="key", cov_type="HC1", **QUICK)
@@ -150,10 +176,15 @@ def test_mistakes_come_before_any_work(frame):
 @pytest.mark.parametrize("cov_type", ["classical", "HC1"])
 def test_on_a_cluster(frame, table, cluster, tmp_path, cov_type, dies):
     def read(part, partition_info=None):
-        return die_once(part, tmp_path / "died") if dies and partition_info["number"] == 4 else part
+        if not (dies and partition_info["number"] == 4):
+            return part
+        if cov_type == "HC1" and not (tmp_path / "counted").exists():  # to die in the shuffle
+            (tmp_path / "counted").touch()
+            return part
+        return die_once(part, tmp_path / "died")
 
     call = {"by": "key", "cov_type": cov_type} | ({} if dies else QUICK)
-    formula = "y ~ x" if dies else "y ~ x + f"  # with no survey of levels, it dies in the shuffle
+    formula = "y ~ x" if dies else "y ~ x + f"
     with cluster.as_current():
         fit = fr.ols(formula, table.map_partitions(read, meta=frame[:0]), **call)
     assert (tmp_path / "died").exists() == dies

@@ -63,7 +63,7 @@ def test_robust_errors_are_those_of_the_whitened_rows():
 def test_time_orders_the_rows_of_each_group():
     X, y = correlated(3, 30, 1)
     y[0, 4] = np.nan
-    days = np.datetime64("2020-01-01") + np.tile(np.arange(30), 3)
+    days = np.datetime64("2020-01-01") + np.tile(np.arange(30), 3).astype("m8[D]")
     frame = pd.DataFrame({"g": np.repeat(list("abc"), 30), "t": days, "x": X.ravel()})
     frame = frame.assign(y=y.ravel())[:-7].sample(frac=1, random_state=0)
     fits = fr.prais_winsten("y ~ x", frame, by="g", time="t", engine="portable")

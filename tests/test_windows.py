@@ -89,7 +89,7 @@ def test_any_layout_is_a_fresh_fit_per_row(seed, engine, monkeypatch):
     if seed % 4 == 3:
         y = np.stack([y, y[::-1], np.roll(y, 7)])
     steps = rng.geometric(0.4, rows) - 1 + 400 * (rng.random(rows) < 0.004)
-    time = np.datetime64("2020-01-01") + np.cumsum(
+    time = np.datetime64("2020-01-01") + DAY * np.cumsum(
         steps * (rng.random(rows) < rng.choice([0.03, 1]))
     )
     layout = {
@@ -183,7 +183,7 @@ def test_no_window_sees_a_later_row():
 @pytest.mark.parametrize("unit", ["ns", "s", "D"])
 def test_spellings_of_a_duration(unit):
     X, y = series(80)
-    time = (np.datetime64("1969-12-01") + np.arange(80)).astype(f"M8[{unit}]")
+    time = (np.datetime64("1969-12-01") + np.arange(80) * DAY).astype(f"M8[{unit}]")
     counted = fr.ols(X, y, window=21, min_rows=3)
     spellings = "3w", "21d", "20d 12h", "20.5D", timedelta(21), pd.Timedelta("21D"), 21 * DAY
     for window in spellings:

@@ -116,7 +116,8 @@ class SymbolicNamespace:
         return self.abs(x) < math.inf
 
     def sum(self, x: Symbols, axis: int) -> Symbols:
-        return np.add.reduce(x, axis=axis, initial=self.graph.lift(0.0))
+        zero: Any = self.graph.lift(0.0)
+        return np.add.reduce(x, axis=axis, initial=zero)
 
     def cumulative_sum(self, x: Symbols, axis: int) -> Symbols:
         return np.add.accumulate(x, axis=axis).view(Symbols)

@@ -13,9 +13,10 @@ from fastreg.api.dask.merging import OF_MOMENTS, fit_total, needs_only_moments, 
 from fastreg.api.moments import NEED_ROWS, Moments
 from fastreg.engines.threads import one_thread
 from fastreg.inputs.cubes.roles import role_of
-from fastreg.inputs.frames import partitions
-from fastreg.inputs.frames.partitions import EXTRA, NUMBER, Call
+from fastreg.inputs.frames import partitions, scatter
+from fastreg.inputs.frames.partitions import EXTRA, Call
 from fastreg.inputs.frames.rowwise import require_rowwise
+from fastreg.inputs.frames.scatter import BUCKET, NUMBER
 from fastreg.inputs.frames.series import is_frame
 from fastreg.inputs.options import parse_options
 from fastreg.results.cubes.joining import Piece, join_pieces
@@ -36,7 +37,7 @@ def fit_partitions(model: Model, arguments: Mapping[str, Any]) -> Any:
         return model(**call.on(table.compute()))
     if call.formula is not None:
         require_rowwise(call.formula)
-    return (_merge if merges else _shuffle)(model, call, table)
+    return (_merge if merges else _by_group)(model, call, table)
 
 
 def _merge(model: Model, call: Call, table: Any) -> Any:
@@ -53,17 +54,33 @@ def _merge(model: Model, call: Call, table: Any) -> Any:
     return total if name == "moments" else fit_total(name, total, **settings)
 
 
-def _shuffle(model: Model, call: Call, table: Any) -> Any:
+def _by_group(model: Model, call: Call, table: Any) -> Any:
     """Bring each group's rows together, and run the model itself on each partition."""
     _require_shared_settings(call)
     extra = None
     if partitions.may_hold_labels(call, table):
         find = partial(partitions.witnesses, call)
         extra = _reduced(table, find, find)
-    fit = _task(partial(_fit_groups, model, call.with_extra_key(), extra))
-    pieces = dask.compute(*map(fit, partitions.shuffled(table, call.keys).to_delayed()))
+    fit = partial(_fit_groups, model, call.with_extra_key(), extra)
+    keys, marked = call.keys, scatter.marked(table, call.keys)
+    total = _reduced(
+        table[[*dict.fromkeys(keys)]], partial(scatter.tally, keys), scatter.add_tallies
+    )
+    if (scattered := scatter.few_scattered(total, table.npartitions)) is None:
+        pieces = _on_each(marked.shuffle(BUCKET, ignore_index=True), fit)
+    else:  # as in a table sorted by its key: only those groups' rows move
+        own, rest = zip(*_on_each(marked, partial(_fit_in_place, fit, scattered)), strict=True)
+        pieces = (*own, fit(pd.concat(rest)))
     found = [piece for piece in pieces if piece is not None]
     return join_pieces(found) if found else model(**call.on(table._meta))
+
+
+def _fit_in_place(
+    fit: Callable[[pd.DataFrame], Piece | None], scattered: np.ndarray, part: pd.DataFrame
+) -> tuple[Piece | None, pd.DataFrame]:
+    """The fits of the groups that lie wholly in this partition, and the other rows."""
+    is_scattered = part[BUCKET].isin(scattered)
+    return fit(part[~is_scattered]), part[is_scattered]
 
 
 def _require_shared_settings(call: Call) -> None:
@@ -84,7 +101,7 @@ def _fit_groups(model: Model, call: Call, extra: Any, part: pd.DataFrame) -> Pie
     """The `extra` rows show the model every level. They form groups that the result leaves out."""
     if not len(part):
         return None
-    part = part.sort_values(NUMBER)
+    part = part.drop(columns=BUCKET).sort_values(NUMBER, kind="stable")  # quick on sorted runs
     numbers, lags = part.pop(NUMBER).to_numpy(), call.arguments.get("lags")
     copies = [] if extra is None else [extra]
     if isinstance(lags, int) and lags >= len(part):  # the limit on lags is the whole table's
@@ -92,6 +109,10 @@ def _fit_groups(model: Model, call: Call, extra: Any, part: pd.DataFrame) -> Pie
     rows = pd.concat([part, *copies], ignore_index=True)
     rows[EXTRA] = rows.index >= len(part)
     return Piece(model(**call.on(rows)), numbers)
+
+
+def _on_each(table: Any, work: Callable[..., Any]) -> tuple[Any, ...]:
+    return dask.compute(*map(_task(work), table.to_delayed()))
 
 
 def _reduced(table: Any, reduce: Callable[..., Any], merge: Callable[..., Any]) -> Any:

@@ -127,7 +127,7 @@ class Expansion(Coding):
 
         blocks = {name: dict(enumerate(values)) for name, values in numeric.items()}
         rows = np.flatnonzero(complete)
-        chosen: dict[Any, int] = {None: rows[0]} if len(rows) else {}
+        chosen: dict[Any, int] = {None: int(rows[0])} if len(rows) else {}
         for name, (codes, levels) in numbered.items():
             first = pd.Series(codes[rows]).drop_duplicates()
             check_width(name, len(first))

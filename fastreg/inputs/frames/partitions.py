@@ -17,10 +17,8 @@ from fastreg.inputs.frames.call import column_names, read_call, response_names
 from fastreg.inputs.frames.tables import Table
 from fastreg.inputs.options import COLUMN_OPTIONS, Options
 
-NUMBER, BUCKET, EXTRA = "fastreg.number", "fastreg.bucket", "fastreg.extra"
-"""Columns that we add: a row's place in the input, its key's hash, and whether it is a copy."""
-
-_PARTITION_BITS = 40
+EXTRA = "fastreg.extra"
+"""A column that we add: whether a row is a copy."""
 
 
 @dataclass(frozen=True)
@@ -114,13 +112,6 @@ def split_call(arguments: Mapping[str, Any]) -> tuple[Call, dd.DataFrame]:
     return call, frame.assign(**columns) if columns else frame
 
 
-def shuffled(table: dd.DataFrame, keys: list[Any]) -> dd.DataFrame:
-    """Each group's rows in one partition, with their `NUMBER`."""
-    mark = partial(_marked, keys)
-    marked = table.map_partitions(mark, meta=mark(table._meta))
-    return marked.shuffle(BUCKET, ignore_index=True).drop(columns=BUCKET)
-
-
 def may_hold_labels(call: Call, table: dd.DataFrame) -> bool:
     """Whether a partition could code a factor or a response otherwise than the whole table does."""
     if call.formula is not None and not _sides(call, table)[1].is_plain:
@@ -174,20 +165,3 @@ def _needed(call: Call, frame: dd.DataFrame) -> list[Any]:
     named = [n for option in COLUMN_OPTIONS for n in column_names(call.arguments.get(option))]
     read = Table("y", frame._meta).read([*_variables(call, frame), *named])
     return list(dict.fromkeys(column.name for column in read.values()))
-
-
-def _marked(keys: list[Any], part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-    hashes = [_hashed(part[key]) * np.uint64(2 * j + 1) for j, key in enumerate(keys)]
-    first = partition_info["number"] << _PARTITION_BITS if partition_info else 0
-    return part.assign(**{NUMBER: first + np.arange(len(part)), BUCKET: np.sum(hashes, axis=0)})
-
-
-def _hashed(key: pd.Series) -> np.ndarray:
-    """Equal for equal labels, whatever their type in this partition or their sign of zero."""
-    codes, distinct = pd.factorize(key)
-    labels = series.to_numpy(series.as_series(pd.Series(np.asarray(distinct))))
-    if (kind := labels.dtype.kind) in "mM":
-        labels = labels.astype(f"{kind}8[us]")
-    else:
-        labels = labels.astype(float) + 0.0 if kind in "biuf" else labels.astype(object)
-    return np.append(pd.util.hash_array(labels), np.uint64(0))[codes]  # a null's code is -1

@@ -86,7 +86,8 @@ def plot_residuals(
     first.axhline(0, **_GUIDE)
     second.axline((0, 0), slope=1, **_GUIDE)
     # The residuals of counts and of 0 or 1 are skewed, so their medians bend even in a true model.
-    _trend(first, fitted, resid, np.mean if hasattr(fit, "deviance") else np.median)
+    centre: Any = np.mean if hasattr(fit, "deviance") else np.median
+    _trend(first, fitted, resid, centre)
     _trend(third, fitted, root, np.median)
     if ax is None and (title := canvas.common_keys(fit)):
         first.figure.suptitle(title, **canvas.PLAIN)
