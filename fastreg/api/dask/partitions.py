@@ -101,7 +101,9 @@ def _fit_groups(model: Model, call: Call, extra: Any, part: pd.DataFrame) -> Pie
     """The `extra` rows show the model every level. They form groups that the result leaves out."""
     if not len(part):
         return None
-    part = part.drop(columns=BUCKET).sort_values(NUMBER, kind="stable")  # quick on sorted runs
+    part = part.drop(columns=BUCKET)
+    if not part[NUMBER].is_monotonic_increasing:
+        part = part.sort_values(NUMBER)
     numbers, lags = part.pop(NUMBER).to_numpy(), call.arguments.get("lags")
     copies = [] if extra is None else [extra]
     if isinstance(lags, int) and lags >= len(part):  # the limit on lags is the whole table's
