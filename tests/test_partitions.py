@@ -189,3 +189,11 @@ def test_on_a_cluster(frame, table, cluster, tmp_path, cov_type, dies):
         fit = fr.ols(formula, table.map_partitions(read, meta=frame[:0]), **call)
     assert (tmp_path / "died").exists() == dies
     assert_same(fit, fr.ols(formula, frame, **call))
+
+
+def test_sorted_groups_on_a_cluster(frame, cluster, monkeypatch):
+    monkeypatch.setattr(dd.DataFrame, "shuffle", None)
+    frame = frame.assign(key=np.arange(200) // 20)
+    influence = partial(fr.influence, "y ~ x + f", by="key", **QUICK)
+    with cluster.as_current():
+        assert_same(influence(dd.from_pandas(frame, chunksize=70)), influence(frame))
