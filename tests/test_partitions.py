@@ -197,3 +197,12 @@ def test_sorted_groups_on_a_cluster(frame, cluster, monkeypatch):
     influence = partial(fr.influence, "y ~ x + f", by="key", **QUICK)
     with cluster.as_current():
         assert_same(influence(dd.from_pandas(frame, chunksize=70)), influence(frame))
+
+
+def test_sorted_parquet_files(frame, tmp_path):
+    """Dask reads several files as one partition, if it is asked for few of their columns."""
+    pytest.importorskip("pyarrow")
+    frame = frame.assign(key=np.arange(200) // 7)
+    dd.from_pandas(frame, chunksize=25).to_parquet(tmp_path)
+    ols = partial(fr.ols, "y ~ x + z", by="key", cov_type="HAC", lags=1, **QUICK)
+    assert_same(ols(dd.read_parquet(tmp_path)), ols(frame))

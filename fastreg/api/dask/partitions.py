@@ -49,7 +49,7 @@ def _merge(model: Model, call: Call, table: Any) -> Any:
     def reduce(part: pd.DataFrame) -> Moments:
         return reduce_part(**{n: a for n, a in call.on(part).items() if n in OF_MOMENTS})
 
-    total = _reduced(table, reduce, lambda *parts: sum(parts))
+    total = _reduced(table.to_delayed(), reduce, lambda *parts: sum(parts))
     settings = {n: a for n, a in arguments.items() if n not in OF_MOMENTS}
     return total if name == "moments" else fit_total(name, total, **settings)
 
@@ -60,16 +60,16 @@ def _by_group(model: Model, call: Call, table: Any) -> Any:
     extra = None
     if partitions.may_hold_labels(call, table):
         find = partial(partitions.witnesses, call)
-        extra = _reduced(table, find, find)
+        extra = _reduced(table.to_delayed(), find, find)
     fit = partial(_fit_groups, model, call.with_extra_key(), extra)
-    keys, marked = call.keys, scatter.marked(table, call.keys)
-    total = _reduced(
-        table[[*dict.fromkeys(keys)]], partial(scatter.tally, keys), scatter.add_tallies
-    )
-    if (scattered := scatter.few_scattered(total, table.npartitions)) is None:
-        pieces = _on_each(marked.shuffle(BUCKET, ignore_index=True), fit)
+    marked = scatter.marked(table, call.keys)
+    # Both passes must see the same partitions, and Dask joins files anew for each query.
+    parts = marked.to_delayed()
+    total = _reduced(parts, scatter.tally, scatter.add_tallies)
+    if (scattered := scatter.few_scattered(total, len(parts))) is None:
+        pieces = _on_each(marked.shuffle(BUCKET, ignore_index=True).to_delayed(), fit)
     else:  # as in a table sorted by its key: only those groups' rows move
-        own, rest = zip(*_on_each(marked, partial(_fit_in_place, fit, scattered)), strict=True)
+        own, rest = zip(*_on_each(parts, partial(_fit_in_place, fit, scattered)), strict=True)
         pieces = (*own, fit(pd.concat(rest)))
     found = [piece for piece in pieces if piece is not None]
     return join_pieces(found) if found else model(**call.on(table._meta))
@@ -113,12 +113,12 @@ def _fit_groups(model: Model, call: Call, extra: Any, part: pd.DataFrame) -> Pie
     return Piece(model(**call.on(rows)), numbers)
 
 
-def _on_each(table: Any, work: Callable[..., Any]) -> tuple[Any, ...]:
-    return dask.compute(*map(_task(work), table.to_delayed()))
+def _on_each(parts: list[Any], work: Callable[..., Any]) -> tuple[Any, ...]:
+    return dask.compute(*map(_task(work), parts))
 
 
-def _reduced(table: Any, reduce: Callable[..., Any], merge: Callable[..., Any]) -> Any:
-    parts, merging = list(map(_task(reduce), table.to_delayed())), _task(merge)
+def _reduced(parts: list[Any], reduce: Callable[..., Any], merge: Callable[..., Any]) -> Any:
+    parts, merging = list(map(_task(reduce), parts)), _task(merge)
     while len(parts) > 1:
         parts = [
             merging(*parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)

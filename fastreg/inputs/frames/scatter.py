@@ -17,9 +17,9 @@ NUMBER, BUCKET = "fastreg.number", "fastreg.bucket"
 _PARTITION_BITS = 40
 
 
-def tally(keys: list[Any], part: pd.DataFrame) -> pd.DataFrame:
-    """For each bucket, how many "rows" it has, and in how many "parts"."""
-    rows = pd.Series(_buckets(keys, part)).value_counts(sort=False)
+def tally(part: pd.DataFrame) -> pd.DataFrame:
+    """For each bucket of marked rows, how many "rows" it has, and in how many "parts"."""
+    rows = part[BUCKET].value_counts(sort=False)
     return pd.DataFrame({"rows": rows, "parts": 1})
 
 
@@ -42,11 +42,8 @@ def marked(table: dd.DataFrame, keys: list[Any]) -> dd.DataFrame:
 
 def _marked(keys: list[Any], part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
     first = partition_info["number"] << _PARTITION_BITS if partition_info else 0
-    return part.assign(**{NUMBER: first + np.arange(len(part)), BUCKET: _buckets(keys, part)})
-
-
-def _buckets(keys: list[Any], part: pd.DataFrame) -> np.ndarray:
-    return np.sum([_hashed(part[key]) * np.uint64(2 * j + 1) for j, key in enumerate(keys)], axis=0)
+    hashes = [_hashed(part[key]) * np.uint64(2 * j + 1) for j, key in enumerate(keys)]
+    return part.assign(**{NUMBER: first + np.arange(len(part)), BUCKET: np.sum(hashes, axis=0)})
 
 
 def _hashed(key: pd.Series) -> np.ndarray:
