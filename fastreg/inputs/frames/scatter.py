@@ -1,4 +1,4 @@
-"""Find the groups whose rows lie in several partitions of a Dask data frame, and gather them."""
+"""Find the groups whose rows lie in several partitions of a Dask data frame."""
 
 from __future__ import annotations
 
